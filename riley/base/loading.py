@@ -1,0 +1,120 @@
+"""Loading a base model and its tokenizer onto the best device at hand."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from riley.config import ModuleConfig
+from riley.errors import RileyError, first_line, quote
+
+DTYPES = {"float32": torch.float32, "fp32": torch.float32, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
+
+
+def pick_device(device: str | torch.device | None = None) -> torch.device:
+    best = torch.accelerator.current_accelerator(check_available=True)
+    if device is None or device == "auto":
+        return best or torch.device("cpu")
+    try:
+        chosen = torch.device(device)
+    except RuntimeError:
+        raise RileyError(f"unknown device {quote(device)}; use cpu, cuda or mps") from None
+    present = best and chosen.type == best.type and (chosen.index or 0) < torch.accelerator.device_count()
+    if chosen.type != "cpu" and not present:
+        raise RileyError(f"this machine has no device {chosen}")
+    return chosen
+
+
+def pick_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    """fp32 on a CPU, where replies then hardly depend on the batch; bf16 on accelerators that have it."""
+    if dtype is None or dtype == "auto":
+        return torch.bfloat16 if device.type != "cpu" and has_fast_bf16(device) else torch.float32
+    if dtype not in (*DTYPES, *DTYPES.values()):
+        raise RileyError(f"dtype must be float32 or bfloat16, not {quote(dtype)}")
+    return DTYPES[dtype] if isinstance(dtype, str) else dtype
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "mps":
+        return torch.backends.mps.is_macos_or_newer(14, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@dataclass(frozen=True)
+class BaseSource:
+    """Where a base model comes from: a folder, or a hub id at a revision. Its code is never run."""
+
+    name: str
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name.startswith("~"):
+            object.__setattr__(self, "name", str(Path(self.name).expanduser()))
+
+    @classmethod
+    def of(cls, module: ModuleConfig, instead: str | Path | None = None) -> "BaseSource":
+        return cls(module.base_model, module.base_revision) if instead is None else cls(str(instead))
+
+    def pinned(self) -> "BaseSource":
+        """The same model under a name that cannot come to mean another: a full path, or a commit."""
+        if Path(self.name).is_dir():
+            return BaseSource(str(Path(self.name).resolve()))
+        with self._reading():
+            config = hf_hub_download(self.name, "config.json", revision=self.revision)
+        return BaseSource(self.name, Path(config).parent.name)
+
+    def fingerprint(self) -> str:
+        """Changes when a pinned model's weights do."""
+        if self.revision is not None:
+            return self.revision
+        hashes = []
+        for path in sorted(Path(self.name).iterdir()):
+            if path.suffix in (".safetensors", ".bin"):
+                with path.open("rb") as file:
+                    hashes.append(hashlib.file_digest(file, "sha256").digest())
+        return hashlib.sha256(b"".join(hashes)).hexdigest()
+
+    def config(self) -> Any:
+        with self._reading():
+            return AutoConfig.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
+
+    def tokenizer(self) -> Any:
+        with self._reading():
+            tokenizer = AutoTokenizer.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
+        if not tokenizer.chat_template:
+            raise RileyError(f"{self.name} has no chat template; Riley needs an instruction-tuned model")
+        return tokenizer
+
+    def model(self, device: torch.device, dtype: torch.dtype) -> Any:
+        quantised = getattr(self.config(), "quantization_config", None) is not None
+        with self._reading():
+            model, report = AutoModelForCausalLM.from_pretrained(
+                self.name,
+                revision=self.revision,
+                dtype=dtype,
+                trust_remote_code=False,
+                output_loading_info=True,
+                # Quantised weights cannot move once loaded. Others can, and then need no accelerate.
+                device_map={"": device} if quantised else None,
+            )
+        if report["missing_keys"]:
+            raise RileyError(f"the base model {self.name} has no weights for {min(report['missing_keys'])}")
+        return model if quantised else model.to(device)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        if self.name.startswith((".", "/")) and not Path(self.name).is_dir():
+            raise RileyError(f"cannot load the base model {self.name}: no such folder")
+        try:
+            yield
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            raise RileyError(f"cannot load the base model {self.name}: {first_line(error)}") from error

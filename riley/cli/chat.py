@@ -1,0 +1,108 @@
+"""`riley chat`: one reply, or an interactive chat."""
+
+import contextlib
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from riley.cli import options
+from riley.cli.terminal import printable
+from riley.config import Sampling
+from riley.engines.protocol import Reply, Request
+from riley.errors import RileyError, suggest
+from riley.messages import Message, parse_conversation
+from riley.progress import note
+from riley.state import State, format_state, parse_state
+
+if TYPE_CHECKING:
+    from riley.api import Riley
+
+COMMANDS = {
+    "/emotion": "show the state, or set it: /emotion joy=0.8,calm=0.2 or /emotion neutral",
+    "/reset": "forget the conversation",
+    "/help": "list the commands and the dials",
+    "/quit": "leave, as Ctrl-D does",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("message", nargs="?", help="leave it out for an interactive chat")
+    parser.add_argument("--system", help="a system prompt, such as a persona")
+    options.add_emotion_option(parser)
+    options.add_sampling_options(parser)
+    options.add_model_options(parser)
+
+
+def run(arguments: Namespace) -> None:
+    state = options.state_option(arguments, options.module_dials(arguments))
+    sampling = options.sampling_option(arguments)
+    if arguments.message is not None:
+        parse_conversation(arguments.message)
+    persona = [{"role": "system", "content": arguments.system}] if arguments.system else []
+    chat = _Chat(options.load_model(arguments), state, sampling, persona)
+    if arguments.message is None:
+        chat.converse()
+    else:
+        chat.answer(arguments.message)
+
+
+@dataclass
+class _Chat:
+    model: "Riley"
+    state: State
+    sampling: Sampling
+    persona: list[Message]
+    history: list[Message] = field(default_factory=list)
+
+    def answer(self, text: str) -> None:
+        turns = [*self.history, {"role": "user", "content": text}]
+        for piece in self.model.engine.stream(Request(self.persona + turns, self.state, self.sampling)):
+            if isinstance(piece, Reply):
+                print(flush=True)
+                self.history = [*turns, {"role": "assistant", "content": piece.text}]
+                if piece.finish_reason == "length":
+                    note(f"(cut off at {self.sampling.max_new_tokens} tokens; --max-new-tokens raises the limit)")
+            else:
+                print(printable(piece), end="", flush=True)
+
+    def converse(self) -> None:
+        at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        if at_terminal:
+            with contextlib.suppress(ImportError):  # line editing; Windows has its own
+                import readline  # noqa: F401
+            self._command("/help", "")
+        while True:
+            try:
+                line = input(f"[{format_state(self.state)}] > " if at_terminal else "").strip()
+            except EOFError:
+                return
+            word, _, rest = line.partition(" ")
+            if word.lower() in ("/quit", "/exit"):
+                return
+            try:
+                if word.startswith("/") and word[1:].isalpha():
+                    self._command(word.lower(), rest)
+                elif line:
+                    self.answer(line)
+            except RileyError as error:
+                # A script that pipes lines in cannot react, and would go on under the wrong state.
+                if not at_terminal:
+                    raise
+                note(f"error: {error}")
+            except KeyboardInterrupt:
+                if not at_terminal:
+                    raise
+                note("\n(stopped; this turn is forgotten)")
+
+    def _command(self, command: str, argument: str) -> None:
+        if command == "/emotion":
+            self.state = parse_state(argument, self.model.config.dials) if argument else self.state
+            note(f"state: {format_state(self.state)}")
+        elif command == "/reset":
+            self.history = []
+        elif command == "/help":
+            note("\n".join(f"{name:9} {summary}" for name, summary in COMMANDS.items()))
+            note(f"dials: {', '.join(self.model.dials)}")
+        else:
+            raise RileyError(f"unknown command {command}{suggest(command, COMMANDS)}")

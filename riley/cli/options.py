@@ -1,0 +1,105 @@
+"""Options that several commands share."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic.fields import FieldInfo
+
+from riley.checkpoint import find_module, read_config
+from riley.config import DEFAULT_PRESET, RunConfig, Sampling, Settings, load_config, parse_yaml, preset_names
+from riley.errors import located
+from riley.state import Dials, State, parse_state
+
+if TYPE_CHECKING:
+    from riley.api import Riley
+
+
+def add_model_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--module", default=DEFAULT_PRESET, help="a shipped name, a folder or a hub id (default: %(default)s)"
+    )
+    parser.add_argument("--base", help="another base model of the same shape, such as a fine-tuned one")
+    parser.add_argument("--device", help="cpu, cuda or mps (default: the best at hand)")
+    parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
+
+
+def module_dials(arguments: Namespace) -> Dials:
+    """Read without the model, so that a bad state is refused at once."""
+    return read_config(find_module(arguments.module)).dials
+
+
+def load_model(arguments: Namespace) -> "Riley":
+    from riley.api import Riley
+
+    hide_loading_bars()
+    return Riley.from_pretrained(arguments.module, base=arguments.base, device=arguments.device, dtype=arguments.dtype)
+
+
+def hide_loading_bars() -> None:
+    """Downloads keep their progress bars."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    set_tqdm_hook(lambda factory, args, kwargs: factory(*args, **{**kwargs, "disable": True}))
+
+
+def add_emotion_option(parser: ArgumentParser, flag: str = "--emotion", purpose: str = "dials to set") -> None:
+    parser.add_argument(
+        flag, dest="emotion", action="append", default=[], metavar="STATE", help=f"{purpose}, as joy=0.8,calm=0.2"
+    )
+
+
+def state_option(arguments: Namespace, dials: Dials) -> State:
+    return parse_state(";".join(arguments.emotion), dials)
+
+
+def add_sampling_options(parser: ArgumentParser, defaults: Sampling | None = None) -> None:
+    for name, field in Sampling.model_fields.items():
+        default = getattr(defaults or Sampling(), name)
+        parser.add_argument(f"--{name.replace('_', '-')}", default=default, metavar="N", help=_help(field, default))
+
+
+def sampling_option(arguments: Namespace) -> Sampling:
+    return Sampling.parse({name: getattr(arguments, name) for name in Sampling.model_fields})
+
+
+def add_run_options(parser: ArgumentParser) -> None:
+    presets = ", ".join(preset_names())
+    parser.add_argument("--config", default=DEFAULT_PRESET, help=f"a YAML file or {presets} (default: %(default)s)")
+    parser.add_argument("--out", type=Path, help="the run's folder (default: runs/ and the config's name)")
+    add_overrides(parser, RunConfig)
+
+
+def run_options(arguments: Namespace) -> tuple[RunConfig, Path]:
+    name = Path(arguments.config).name.removesuffix(".yaml").removesuffix(".yml")
+    return load_config(arguments.config, overrides(arguments, RunConfig)), arguments.out or Path("runs", name)
+
+
+def add_overrides(parser: ArgumentParser, settings: type[Settings], prefix: str = "") -> None:
+    group = parser.add_argument_group("overrides of the config")
+    for key, field in _leaves(settings, prefix):
+        group.add_argument(f"--{key}", default=SUPPRESS, metavar="VALUE", help=_help(field, field.default))
+
+
+def overrides(arguments: Namespace, settings: type[Settings], prefix: str = "") -> dict[str, Any]:
+    return {key: _value(key, vars(arguments)[key]) for key, _ in _leaves(settings, prefix) if key in arguments}
+
+
+def _value(key: str, text: str) -> Any:
+    # Scalars stay text for pydantic to convert, since YAML would make a number of a folder called 2027.
+    with located(f"--{key}"):
+        return parse_yaml(text) if text == "null" or text.startswith(("[", "{")) else text
+
+
+def _leaves(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in settings.model_fields.items():
+        if isinstance(field.default, Settings):
+            yield from _leaves(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _help(field: FieldInfo, default: object) -> str:
+    shown = isinstance(default, int | float | str)
+    return f"{field.description} (default: {default})" if shown else str(field.description)

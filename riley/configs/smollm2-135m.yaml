@@ -1,0 +1,1 @@
+base: HuggingFaceTB/SmolLM2-135M-Instruct

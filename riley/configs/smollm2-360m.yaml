@@ -1,0 +1,1 @@
+base: HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,0 +1,1 @@
+"""Measuring a module beside its baselines."""

@@ -1,0 +1,154 @@
+"""Two-stage SFT: one dial at a time, then mixes."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+
+from riley.base.architecture import check_steerable
+from riley.base.loading import BaseSource, has_fast_bf16, pick_device, pick_dtype
+from riley.checkpoint import load_module, save_module, weights_hash
+from riley.config import ModuleConfig, RunConfig, Stage1Config, Stage2Config
+from riley.data.corpus import Dialogue, load_corpus
+from riley.errors import RileyError
+from riley.neurons import Neurons
+from riley.prefix import SteeredReply
+from riley.progress import note
+from riley.prompts import ChatFormat
+from riley.state import state_vector
+from riley.steered import SteeredModel
+from riley.store import digest
+from riley.training.calibration import calibrate, cap_binding
+from riley.training.examples import Selection, encode_examples, mixes, mixes_with_replay, singles
+from riley.training.runs import CHECKPOINTS, Bookkeeper, claim, is_whole, last_checkpoint, locked
+from riley.training.sft_trainer import SharedPromptTrainer, micro_batch_size
+from riley.training.trainable import Trainable
+
+CALIBRATION_REPLIES = 48
+BINDING_STRENGTHS = (0.3, 0.6, 1.0)
+
+
+def train_sft(config: RunConfig, out: Path) -> Path:
+    """Train into `out`, carrying on from whatever it holds, and return the final module's folder."""
+    device = pick_device(config.device)
+    processes = PartialState(cpu=device.type == "cpu")
+    if device.index is not None and device != torch.empty(0, device=processes.device).device:
+        raise RileyError(f"to train on {device}, name it in CUDA_VISIBLE_DEVICES and set device to cuda")
+    micro_batch_size(config)
+    corpus = load_corpus(config.corpus, config.dials)
+    _check_covers_dials(corpus, config)
+    with locked(out):
+        training = _Training.load(config, corpus, processes.device)
+        folder = training.stage(out / "sft-stage1", config.sft.stage1, singles, start=None)
+        if not any(mixes(dialogue) for dialogue in corpus if dialogue.split == "train"):
+            note("the corpus has no replies under several dials, so there is no stage 2")
+            return folder
+        select = mixes_with_replay(config.sft.stage2.replay)
+        return training.stage(out / "sft-stage2", config.sft.stage2, select, start=load_module(folder))
+
+
+def _check_covers_dials(corpus: Sequence[Dialogue], config: RunConfig) -> None:
+    taught = {name for d in corpus if d.split == "train" for reply in singles(d) for name in reply.state}
+    if untaught := [dial.name for dial in config.dials if dial.name not in taught]:
+        raise RileyError(f"the corpus's train split has no reply under {untaught[0]!r} alone")
+
+
+@dataclass(frozen=True)
+class _Training:
+    config: RunConfig
+    corpus: Sequence[Dialogue]
+    source: BaseSource
+    model: SteeredModel
+    chat: ChatFormat
+
+    @classmethod
+    def load(cls, config: RunConfig, corpus: Sequence[Dialogue], device: torch.device) -> "_Training":
+        source = BaseSource(config.base).pinned()
+        check_steerable(source.config())
+        tokenizer = source.tokenizer()
+        dtype = pick_dtype(config.dtype or ("bfloat16" if has_fast_bf16(device) else "float32"), device)
+        base = source.model(device, dtype)
+        chat = ChatFormat.for_model(base, tokenizer, config.chat_template_kwargs)
+        return cls(config, corpus, source, SteeredModel(base), chat)
+
+    def stage(self, folder: Path, stage: Stage1Config | Stage2Config, select: Selection, start: Neurons | None) -> Path:
+        examples, development = (
+            encode_examples([d for d in self.corpus if d.split == split], select, self.chat, self.config.dials)
+            for split in ("train", "development")
+        )
+        held_out = [reply for example in development[: self.config.sft.eval_conversations] for reply in example]
+        data = digest([[(r.prompt, r.state, r.tokens) for r in example] for example in examples])
+        claim(folder, {"data": data, **self._recipe(stage, start)})
+        if is_whole(folder):
+            note(f"{folder} is already trained")
+            return folder
+
+        samples = [example[-1] for example in examples[:CALIBRATION_REPLIES]]
+        checkpoint = last_checkpoint(folder)
+        neurons = load_module(checkpoint) if checkpoint else start or self._untrained(samples)
+        trainer = SharedPromptTrainer(
+            Trainable(self.model, neurons.to(self.model.device)),
+            self.chat.tokenizer,
+            examples,
+            held_out,
+            self.config,
+            stage,
+            folder / CHECKPOINTS,
+        )
+        bookkeeper = Bookkeeper(folder, neurons)
+        trainer.add_callback(bookkeeper)
+        trainer.args.eval_on_start = bool(held_out) and checkpoint is None
+        try:
+            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+            trainer.log(self._cap_figures(neurons, samples))
+        finally:
+            bookkeeper.close()
+        if trainer.is_world_process_zero():
+            save_module(neurons, folder)
+            shutil.rmtree(folder / CHECKPOINTS)
+        PartialState().wait_for_everyone()
+        return folder
+
+    def _recipe(self, stage: Stage1Config | Stage2Config, start: Neurons | None) -> dict[str, Any]:
+        """All that decides a stage's result, beside its data."""
+        return {
+            "base weights": self.source.fingerprint(),
+            "starting weights": weights_hash(start.state_dict()) if start else None,
+            "dials": [dial.name for dial in self.config.dials],
+            "module settings": self.config.module.model_dump(),
+            "stage settings": stage.model_dump(),
+            "batch_size": self.config.sft.batch_size,
+            "max_steps": self.config.sft.max_steps,
+            "seed": self.config.seed,
+        }
+
+    def _untrained(self, samples: Sequence[SteeredReply]) -> Neurons:
+        base, shape = self.model.config, self.config.module
+        module = ModuleConfig(
+            base_model=self.source.name,
+            base_revision=self.source.revision,
+            model_type=base.model_type,
+            hidden_size=base.hidden_size,
+            num_hidden_layers=base.num_hidden_layers,
+            layers=tuple(calibrate(self.model, shape.layer_numbers(base.num_hidden_layers), samples)),
+            neurons=shape.neurons,
+            cap=shape.cap,
+            dials=self.config.dials,
+            chat_template_kwargs=self.config.chat_template_kwargs,
+        )
+        return Neurons.untrained(module, self.config.seed)
+
+    def _cap_figures(self, neurons: Neurons, samples: Sequence[SteeredReply]) -> dict[str, float]:
+        """How often the cap binds, with each sample's strongest dial set alone to a few strengths."""
+        dials = self.config.dials
+        strongest = [dials[max(range(len(dials)), key=sample.state.__getitem__)].name for sample in samples]
+        figures = {}
+        for strength in BINDING_STRENGTHS:
+            states = [state_vector({name: strength}, dials) for name in strongest]
+            replies = [replace(sample, state=state) for sample, state in zip(samples, states, strict=True)]
+            figures[f"cap_binding_at_{strength:g}"] = cap_binding(self.model, neurons, replies)
+        return figures

@@ -1,0 +1,76 @@
+import os
+
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+import pytest
+import torch
+from hypothesis import settings
+
+from riley import Riley
+from riley.checkpoint import save_module
+from riley.cli import main
+from tests import tiny
+
+settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
+settings.load_profile("quick")
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
+]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def base_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("base")
+    tiny.make_base().save_pretrained(folder)
+    tiny.make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def module_folder(tmp_path_factory, base_folder):
+    folder = tmp_path_factory.mktemp("module")
+    save_module(tiny.random_neurons(tiny.module_config(tiny.make_base().config, base_model=str(base_folder))), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(module_folder):
+    return Riley.from_pretrained(module_folder, device="cpu")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and returns its exit status, output and errors."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refusal(cli):
+    """Runs a command that must fail in one line, and returns the line."""
+
+    def run(*arguments):
+        status, out, err = cli(*arguments)
+        assert status != 0
+        assert out == ""
+        assert len(err.splitlines()) == 1, err
+        return err
+
+    return run
