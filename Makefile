@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test lint format
+.PHONY: setup demo test test-vllm bench lint format
 
 setup: .venv/dev-installed
 
@@ -11,6 +11,16 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest
+
+# The CPU wheel runs everything; the official release then runs what depends on its runner.
+test-vllm: .venv-vllm/installed
+	.venv-vllm/bin/pytest tests/vllm
+	PYTHONPATH=$(CURDIR)/.venv-vllm/official .venv-vllm/bin/pytest tests/vllm -m v2
+
+bench: setup .venv-vllm/installed
+	$(BIN)/python -m benchmarks.generation
+	VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
+		.venv-vllm/bin/python -m benchmarks.serving --dtype bfloat16 --block-size 32
 
 lint: setup
 	$(BIN)/ruff check
@@ -29,4 +39,8 @@ format: setup
 
 .venv/dev-installed: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+.venv-vllm/installed: pyproject.toml tests/vllm/install.sh tests/vllm/constraints.txt tests/vllm/interpreted_triton.py
+	PYTHON=$(PYTHON) tests/vllm/install.sh .venv-vllm
 	@touch $@

@@ -7,10 +7,10 @@ import torch
 from hypothesis import settings
 
 from riley import Riley
-from riley.checkpoint import save_module
 from riley.cli import main
 from tests import tiny
 
+pytest.register_assert_rewrite("tests.reference", "tests.engine_contract", "tests.server_contract")
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -27,18 +27,13 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
-def base_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("base")
-    tiny.make_base().save_pretrained(folder)
-    tiny.make_tokenizer().save_pretrained(folder)
-    return folder
+def module_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("tiny"))[1]
 
 
 @pytest.fixture(scope="session")
-def module_folder(tmp_path_factory, base_folder):
-    folder = tmp_path_factory.mktemp("module")
-    save_module(tiny.random_neurons(tiny.module_config(tiny.make_base().config, base_model=str(base_folder))), folder)
-    return folder
+def base_folder(module_folder):
+    return module_folder.parent / "base"
 
 
 @pytest.fixture(scope="session")

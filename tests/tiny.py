@@ -4,6 +4,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from riley.checkpoint import save_module
 from riley.config import ModuleConfig, SteeredLayer, load_config
 from riley.neurons import Neurons
 from riley.state import parse_state, state_vector
@@ -98,6 +99,15 @@ def random_neurons(config, seed=0, scale=0.15):
     for layer in config.layers:
         torch.nn.init.normal_(neurons.at(layer.number).banks, std=scale, generator=generator)
     return neurons
+
+
+def save(folder, model_type="llama", **settings):
+    """A base and a module for it, in two subfolders. Returns the base and the module's folder."""
+    base = make_base(model_type, **settings)
+    base.save_pretrained(folder / "base")
+    make_tokenizer().save_pretrained(folder / "base")
+    save_module(random_neurons(module_config(base.config, base_model=str(folder / "base"))), folder / "module")
+    return base, folder / "module"
 
 
 def vector(emotion):

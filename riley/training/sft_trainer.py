@@ -23,6 +23,7 @@ WARMUP_SHARE = 0.04
 
 class SharedPromptTrainer(Quiet, SFTTrainer):
     loss_is_scaled_for_ga = True
+    control: Any
 
     def __init__(
         self,

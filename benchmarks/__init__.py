@@ -1,0 +1,1 @@
+"""Riley beside its peers. Run each as `python -m benchmarks.NAME`; docs/performance.md has the figures."""

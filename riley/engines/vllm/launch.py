@@ -1,0 +1,58 @@
+"""Starting vLLM with a module, for the offline engine and the server alike."""
+
+import os
+import sys
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from riley.base.loading import BaseSource
+from riley.config import ModuleConfig
+from riley.engines.vllm import plugin, wire
+from riley.engines.vllm.support import check_version
+from riley.errors import RileyError, require_extra
+from riley.prompts import ChatFormat
+
+PLUGIN_NAME = "riley"
+WORKER_EXTENSION = "riley.engines.vllm.worker.WorkerExtension"
+# Left unset, vLLM reports usage, and its processes listen for each other on the machine's network address.
+ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
+ONE_MACHINE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+def switch_on() -> None:
+    """Load the plugin into this process, and into those that vLLM starts from it."""
+    require_extra("vllm", "vllm")
+    if PLUGIN_NAME not in entry_points(group="vllm.general_plugins").names:
+        raise RileyError("vLLM finds its plugins by entry point, so Riley must be installed: pip install .")
+    if PLUGIN_NAME not in os.environ.get("VLLM_PLUGINS", PLUGIN_NAME).split(","):
+        raise RileyError(f"VLLM_PLUGINS leaves out {PLUGIN_NAME}, so vLLM could not steer")
+    os.environ[plugin.SWITCH] = "1"
+    # Whoever names this machine's address is joining it to others.
+    for name, value in {**ENVIRONMENT, **({} if "VLLM_HOST_IP" in os.environ else ONE_MACHINE)}.items():
+        os.environ.setdefault(name, value)
+    import vllm
+
+    check_version(vllm.__version__)
+    plugin.register()
+
+
+def engine_arguments(config: ModuleConfig, base: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What a module adds to the user's own engine arguments."""
+    if given.get("worker_extension_cls"):
+        raise RileyError("Riley uses vLLM's worker extension class, so it cannot take another")
+    source = BaseSource.of(config, base)
+    return {
+        "model": source.name,
+        "revision": given.get("revision") or source.revision,
+        "worker_extension_cls": WORKER_EXTENSION,
+        "additional_config": {**(given.get("additional_config") or {}), **wire.additional_config(config)},
+    }
+
+
+def chat_format(model_config: Any, config: ModuleConfig) -> ChatFormat:
+    tokenizer = BaseSource(model_config.tokenizer, model_config.tokenizer_revision).tokenizer()
+    eos = model_config.try_get_generation_config().get("eos_token_id")
+    return ChatFormat(
+        tokenizer, config.chat_template_kwargs, model_config.max_model_len, model_config.get_vocab_size(), eos
+    )

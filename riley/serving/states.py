@@ -1,0 +1,51 @@
+"""Finding the state that a request asks for, by whatever spelling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from riley.errors import RileyError, quote, suggest
+from riley.serving.errors import ApiError
+from riley.serving.settings import ServerSettings
+from riley.state import Dial, State, parse_state
+
+FIELD = "emotion"
+# The second is vLLM's own place for a plugin's fields.
+SPELLINGS = (FIELD, f"vllm_xargs.{FIELD}")
+NESTS = ("vllm_xargs", "extra_body", "extra_args", "sampling_params")
+
+
+def mentions(body: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every field that looks like a state, under its dotted path. vLLM would ignore most, and answer unsteered."""
+    found = {}
+    for key, value in body.items():
+        if key.strip().casefold().startswith(FIELD) and value is not None:
+            found[prefix + key] = value
+        elif key in NESTS and isinstance(value, dict) and prefix.count(".") < 2:
+            found.update(mentions(value, f"{prefix}{key}."))
+    return found
+
+
+def requested_state(body: dict[str, Any], settings: ServerSettings, dials: Sequence[Dial]) -> State:
+    """The request's own `emotion`, or else that of its model, or else the server's default."""
+    given = mentions(body)
+    if strays := given.keys() - set(SPELLINGS):
+        raise ApiError(400, f"{quote(min(strays))} would be ignored; send a top-level field {FIELD!r}", FIELD)
+    if len(given) > 1:
+        raise ApiError(400, f"give {' or '.join(SPELLINGS)}, not both", FIELD)
+    named = named_state(body, settings)
+    if not given:
+        return settings.default_state if named is None else named
+    try:
+        return parse_state(given.popitem()[1], dials)
+    except RileyError as error:
+        raise ApiError(400, str(error), FIELD) from None
+
+
+def named_state(body: dict[str, Any], settings: ServerSettings) -> State | None:
+    model = body.get("model")
+    if not isinstance(model, str) or not model.startswith(f"{settings.name}:"):
+        return None
+    models = {name.casefold(): state for name, state in settings.models.items()}
+    if model.casefold() not in models:
+        raise ApiError(404, f"no model {quote(model)}{suggest(model, settings.models)}", "model")
+    return models[model.casefold()]
