@@ -1,9 +1,9 @@
 """`Riley`: a chat model with dials."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from huggingface_hub import HfApi
@@ -50,16 +50,15 @@ class Riley:
         neurons = load_module(find_module(module))
         config = neurons.config
         source = BaseSource.of(config, base if isinstance(base, str | Path) else None)
-        network: Any = base
         if base is None or isinstance(base, str | Path):
             check_fits(source.config(), config)
             chosen = pick_device(device)
-            network = source.model(chosen, pick_dtype(dtype, chosen))
+            model = SteeredModel(source.model(chosen, pick_dtype(dtype, chosen)))
+            # Not for a base that was passed in: packing would copy its weights, and change its rounding.
+            pack_weights(model.network)
         else:
-            _check_loaded(network, config, device, dtype)
-        model = SteeredModel(network)
-        del network  # so that packing frees each weight that we loaded ourselves
-        pack_weights(model.network)
+            _check_loaded(base, config, device, dtype)
+            model = SteeredModel(base)
         chat = ChatFormat.for_model(model.network, tokenizer or source.tokenizer(), config.chat_template_kwargs)
         return cls(TransformersEngine(model, neurons, chat, max_kv_tokens))
 
@@ -111,11 +110,10 @@ class Riley:
         seed: int | None = None,
     ) -> list[str]:
         """A reply to each conversation, under its own state or one for all. Row `i` has seed `seed + i`."""
-        if isinstance(conversations, str | Mapping):
+        if not _is_batch(conversations):
             raise RileyError("generate takes a list of conversations; for a single one, use chat")
         conversations = list(conversations)
-        shared = emotions is None or isinstance(emotions, str | Mapping)
-        states: list[Any] = [emotions] * len(conversations) if shared else list(emotions or ())
+        states: list[Any] = list(emotions) if _is_batch(emotions) else [emotions] * len(conversations)
         if len(states) != len(conversations):
             raise RileyError(f"got {len(conversations)} conversations but {len(states)} emotions")
         sampling = _sampling(max_new_tokens, temperature, top_p, seed)
@@ -136,6 +134,10 @@ class Riley:
                 Path(folder, CARD_FILE).write_text(module_card(self.config, repository.repo_id), encoding="utf-8")
             hub.upload_folder(repo_id=repository.repo_id, folder_path=folder, commit_message="Upload a Riley module")
         return str(repository)
+
+
+def _is_batch(value: object) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
 
 
 def _sampling(max_new_tokens: int, temperature: float, top_p: float, seed: int | None) -> Sampling:

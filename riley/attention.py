@@ -86,10 +86,16 @@ class PackedLayout:
     """
 
     def __init__(
-        self, paths: Sequence[Sequence[int]], counts: Sequence[int], device: torch.device, past: KeyValues | None = None
+        self,
+        paths: Sequence[Sequence[int]],
+        counts: Sequence[int],
+        device: torch.device,
+        past: KeyValues | None = None,
+        extend: bool = False,
     ) -> None:
-        self._past = past
-        self.key_values: KeyValues = {}
+        """With `extend`, this pass's keys and values are added to `past`."""
+        self._past = {} if past is None else past
+        self._extend = extend
         lengths_S1 = torch.tensor([[len(path)] for path in paths])
         counts_S1 = torch.tensor(counts)[:, None]
         # A short sequence repeats its last query as padding.
@@ -103,11 +109,11 @@ class PackedLayout:
         self._attend = Causal(positions_SQ.to(device), self._keys_SL.shape[1], lengths_S1.equal(counts_S1))
 
     def __call__(self, layer: AttentionLayer, query_TAD: Tensor, key_TAD: Tensor, value_TAD: Tensor) -> Tensor:
-        if self._past is None:
-            self.key_values[layer.index] = (key_TAD, value_TAD)
-        else:
+        if layer.index in self._past:
             past_keys, past_values = self._past[layer.index]
             key_TAD, value_TAD = torch.cat([past_keys, key_TAD]), torch.cat([past_values, value_TAD])
+        if self._extend:
+            self._past[layer.index] = (key_TAD, value_TAD)
         output_SAQD = self._attend(
             layer, gather(query_TAD, self._queries_SQ), gather(key_TAD, self._keys_SL), gather(value_TAD, self._keys_SL)
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from riley.config import MODULE_FORMAT, ModuleConfig, preset_names
-from riley.errors import RileyError, first_line, located, suggest
+from riley.errors import RileyError, located, one_line, suggest
 from riley.store import atomic_write, write_json
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def _download(repo_id: str) -> Path:
     try:
         folder = Path(snapshot_download(repo_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE, CARD_FILE]))
     except (OSError, ValueError) as error:
-        raise RileyError(f"{repo_id!r} is no folder, and the hub says: {first_line(error)}") from None
+        raise RileyError(f"{repo_id!r} is no folder, and the hub says: {one_line(error)}") from None
     if not (folder / CONFIG_FILE).is_file():
         raise RileyError(f"{repo_id} is not a Riley module: it has no {CONFIG_FILE}")
     return folder

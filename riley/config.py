@@ -22,6 +22,7 @@ from riley.state import DERIVED_VALUES, Dials
 PRESETS = Path(__file__).parent / "configs"
 DEFAULT_PRESET = "smollm2-360m"
 MODULE_FORMAT = 1
+_YAML_NULL = "tag:yaml.org,2002:null"
 
 
 class Settings(BaseModel):
@@ -124,7 +125,9 @@ class ServeConfig(Settings):
 class RunConfig(Settings):
     base: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="the frozen model: a hub id or a folder")
     chat_template_kwargs: dict[str, Any] = Field({}, description="passed to the base's chat template")
-    dials: Dials = Field("emotions", validate_default=True, description="a list of dials, or a preset's name")
+    dials: Dials = Field(
+        "emotions", validate_default=True, description="a list of dials, a YAML file of one, or a preset"
+    )
     corpus: Path | None = Field(None, description="a .jsonl file or a folder of them; bundled by default")
     device: str | None = Field(None, description="cpu, cuda or mps; the best at hand by default")
     dtype: Literal["float32", "bfloat16"] | None = Field(None, description="the base's; the faster by default")
@@ -135,8 +138,13 @@ class RunConfig(Settings):
 
     @field_validator("dials", mode="before")
     @classmethod
-    def _read_dial_preset(cls, dials: object) -> object:
-        return _read_yaml(_preset_path(dials, PRESETS / "dials")) if isinstance(dials, str) else dials
+    def _read_dials(cls, dials: object) -> object:
+        return _read_yaml(_file_or_preset(dials, PRESETS / "dials")) if isinstance(dials, str) else dials
+
+    @field_validator("corpus")
+    @classmethod
+    def _expand_home(cls, corpus: Path | None) -> Path | None:
+        return corpus and corpus.expanduser()
 
 
 def preset_names(folder: Path = PRESETS) -> list[str]:
@@ -145,7 +153,7 @@ def preset_names(folder: Path = PRESETS) -> list[str]:
 
 def load_config(source: str | Path = DEFAULT_PRESET, overrides: Mapping[str, Any] | None = None) -> RunConfig:
     """A preset or a YAML file, with overrides under dotted keys such as `sft.max_steps`."""
-    path = Path(source) if Path(source).is_file() else _preset_path(str(source), PRESETS)
+    path = _file_or_preset(str(source), PRESETS)
     with located(source):
         values = _read_yaml(path)
         if not isinstance(values, dict):
@@ -161,7 +169,9 @@ def load_config(source: str | Path = DEFAULT_PRESET, overrides: Mapping[str, Any
         return RunConfig.parse(values)
 
 
-def _preset_path(name: str, folder: Path) -> Path:
+def _file_or_preset(name: str, folder: Path) -> Path:
+    if (path := Path(name).expanduser()).is_file():
+        return path
     names = preset_names(folder)
     if name not in names:
         raise RileyError(f"no file or preset {name!r}{suggest(name, names)}; presets: {', '.join(names)}")
@@ -177,13 +187,17 @@ class _UniqueKeyLoader(yaml.SafeLoader):
             if str(key.value) in seen:
                 raise RileyError(f"line {key.start_mark.line + 1}: key {key.value!r} is given twice")
             seen.add(str(key.value))
+        # A key with nothing after it, such as a section whose lines are commented out, sets nothing.
+        node.value = [(key, value) for key, value in node.value if value.value != "" or value.tag != _YAML_NULL]
         return super().construct_mapping(node, deep)
 
 
 def parse_yaml(text: str | bytes) -> Any:
     try:
         return yaml.load(text, _UniqueKeyLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RileyError:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise RileyError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
-from riley.errors import RileyError, first_line
+from riley.errors import RileyError, one_line
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 
@@ -16,7 +16,7 @@ class SentenceEncoder:
         try:
             self._model = SentenceTransformer(name, device=device, trust_remote_code=False)
         except (OSError, ValueError) as error:
-            raise RileyError(f"cannot load the encoder {name}: {first_line(error)}") from error
+            raise RileyError(f"cannot load the encoder {name}: {one_line(error)}") from error
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A unit vector for each text."""

@@ -5,7 +5,11 @@ from contextlib import contextmanager
 
 import openai
 
-from riley.errors import RileyError, first_line
+from riley.errors import RileyError, one_line
+
+
+class Rejected(RileyError):
+    """The request was at fault, and not the endpoint or the key."""
 
 
 def client(base_url: str, api_key: str | None) -> openai.OpenAI:
@@ -20,6 +24,7 @@ def calling(endpoint: openai.OpenAI) -> Iterator[None]:
         yield
     except openai.APIStatusError as error:
         cause = error.body.get("message") if isinstance(error.body, dict) else None
-        raise RileyError(f"{endpoint.base_url} answered {error.status_code}: {cause or first_line(error)}") from None
+        kind = Rejected if error.status_code in (400, 413, 422) else RileyError
+        raise kind(f"{endpoint.base_url} answered {error.status_code}: {cause or one_line(error)}") from None
     except openai.APIError as error:
-        raise RileyError(f"{endpoint.base_url}: {first_line(error)}") from None
+        raise RileyError(f"{endpoint.base_url}: {one_line(error)}") from None

@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import reprlib
+import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -20,8 +21,8 @@ def quote(value: object) -> str:
     return reprlib.repr(value)
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+def one_line(error: BaseException) -> str:
+    return textwrap.shorten(str(error)[:2000], 400, placeholder=" ...") or type(error).__name__
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -21,16 +21,23 @@ def parse_conversation(conversation: object) -> list[Message]:
     for number, message in enumerate(conversation, 1):
         with located(f"message {number}"):
             messages.append(_parse_message(message))
-    if not any(message["content"].strip() for message in messages):
+    turns = [message for message in messages if message["role"] != "system"] or messages
+    if not any(message["content"].strip() for message in turns):
         raise RileyError("the conversation is empty")
-    if messages[-1]["role"] == "user" and not messages[-1]["content"].strip():
-        raise RileyError("the conversation's last message is empty")
     return messages
 
 
 def continues_reply(messages: Sequence[Message]) -> bool:
     """A conversation that ends with the assistant's words asks for the rest of them."""
     return messages[-1]["role"] == "assistant"
+
+
+def check_unicode(text: str) -> None:
+    """Half of a surrogate pair, which JSON and terminals can deliver, has no tokens."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise RileyError("the text is not valid Unicode") from None
 
 
 def _parse_message(message: object) -> Message:
@@ -40,16 +47,13 @@ def _parse_message(message: object) -> Message:
     if role not in ROLES:
         raise RileyError(f"'role' must be one of {', '.join(ROLES)}, not {quote(role)}")
     content = message.get("content")
-    if content is None and message.get("tool_calls"):
-        content = ""
+    if content is None and role == "assistant":  # it called tools, or refused
+        content = message.get("refusal") or ""
     if isinstance(content, list):
         content = "\n".join(_text_of(part) for part in content)
     if not isinstance(content, str):
         raise RileyError(f"'content' must be text or a list of text parts, not {quote(content)}")
-    try:
-        content.encode()
-    except UnicodeEncodeError:
-        raise RileyError("'content' is not valid Unicode text") from None
+    check_unicode(content)
     # Open models' templates know the developer's message by its older name.
     return {**message, "role": "system" if role == "developer" else role, "content": content}
 

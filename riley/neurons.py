@@ -18,6 +18,8 @@ from riley.errors import RileyError
 
 # Many bank entries add up in each output, so they take smaller steps than G and U.
 BANK_RATE = 0.02
+# Far above any trained weight. Much larger ones overflow, and spoil even tokens whose state is zero.
+MAX_WEIGHT = 1e6
 
 
 class NeuronLayer(nn.Module):
@@ -73,8 +75,8 @@ class Neurons(nn.Module):
             if not tensor.is_floating_point():
                 raise RileyError(f"tensor {name!r} holds {tensor.dtype}, not floating-point numbers")
             weights[name] = tensor.detach().to("cpu", torch.float32, copy=True)
-            if not weights[name].isfinite().all():
-                raise RileyError(f"tensor {name!r} holds NaN or infinity")
+            if not weights[name].abs().max() <= MAX_WEIGHT:
+                raise RileyError(f"tensor {name!r} holds NaN, infinity or a weight beyond {MAX_WEIGHT:g}")
         neurons.load_state_dict(weights, assign=True)
         return neurons
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import TypeAlias, TypeVar
 
 import torch
@@ -18,6 +20,10 @@ T = TypeVar("T")
 
 # Enough to keep the matrix products efficient; more only costs memory.
 TOKENS_PER_PASS = 4096
+# A long prompt goes in pieces, so that its attention mask grows with its length and not with the square.
+QUERIES_PER_PIECE = 1024
+# Even a prompt that adds one token has a whole path to keep.
+MIN_TOKENS_PER_PROMPT = 16
 
 
 @dataclass(frozen=True)
@@ -38,24 +44,45 @@ class SteeredReply:
 
 @torch.no_grad()
 def prefill(model: SteeredModel, prompts: Iterable[Tokens]) -> Prefixes:
-    """One pass over the prompts, in which a beginning that several share, such as a persona, is run once."""
+    """Run the prompts. A beginning that several share, such as a persona, is run once."""
     slots: dict[tuple[int, int], int] = {}
     paths: dict[Tokens, list[int]] = {}
-    growing, counts = [], []
+    pieces: list[tuple[list[int], int]] = []  # a path, and how many of its last slots are new
     for prompt in dict.fromkeys(prompts):
         path, before, slot = [], len(slots), -1
-        # A one-token prompt has no prefix, but the pass must not be empty.
         unsteered = first_steered_position(len(prompt))
+        # A one-token prompt has no prefix, but a pass must not be empty.
         for token in prompt[: max(unsteered, 1)]:
             slot = slots.setdefault((slot, token), len(slots))
             path.append(slot)
         paths[prompt] = path[:unsteered]
-        if len(slots) > before:
-            growing.append(path)
-            counts.append(len(slots) - before)
-    layout = PackedLayout(growing, counts, model.device)
-    model.read(torch.tensor([token for _, token in slots], device=model.device), layout.positions_T, layout)
-    return Prefixes(layout.key_values, paths, len(slots))
+        for start in range(len(path) - (len(slots) - before), len(path), QUERIES_PER_PIECE):
+            pieces.append((path[: start + QUERIES_PER_PIECE], min(QUERIES_PER_PIECE, len(path) - start)))
+
+    tokens = torch.tensor([token for _, token in slots], device=model.device)
+    key_values: KeyValues = {}
+    for part in passes(pieces, lambda piece: len(piece[0])):
+        counts = [count for _, count in part]
+        layout = PackedLayout([path for path, _ in part], counts, model.device, key_values, extend=True)
+        model.read(tokens[: sum(counts)], layout.positions_T, layout)
+        tokens = tokens[sum(counts) :]
+    return Prefixes(key_values, paths, len(slots))
+
+
+def prefill_groups(prompts: Iterable[Tokens]) -> Iterator[list[Tokens]]:
+    """Runs of prompts to prefill together. After its first prompt, a run adds a pass's worth of new tokens."""
+    run: list[Tokens] = []
+    new_tokens = 0
+    for prompt in prompts:
+        if run:
+            shared = sum(1 for _ in takewhile(bool, map(eq, run[-1], prompt)))
+            new_tokens += max(len(prompt) - shared, MIN_TOKENS_PER_PROMPT)
+        if new_tokens > TOKENS_PER_PASS:
+            yield run
+            run, new_tokens = [], 0
+        run.append(prompt)
+    if run:
+        yield run
 
 
 def reply_logprobs(
@@ -84,7 +111,7 @@ def score_replies(model: SteeredModel, neurons: Neurons | None, replies: Sequenc
     for index, reply in enumerate(replies):
         by_prompt.setdefault(reply.prompt, []).append(index)
     scores: dict[int, Tensor] = {}
-    for prompts in passes(sorted(by_prompt, key=neighbourly), len):
+    for prompts in prefill_groups(sorted(by_prompt, key=neighbourly)):
         prefixes = prefill(model, prompts)
         indices = [index for prompt in prompts for index in by_prompt[prompt]]
         for part in passes(indices, lambda index: len(replies[index].prompt) + len(replies[index].tokens)):

@@ -8,8 +8,9 @@ from typing import Any
 from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
-from riley.errors import RileyError, first_line
-from riley.messages import Message, continues_reply
+from riley.errors import RileyError, one_line
+from riley.messages import Message, check_unicode, continues_reply
+from riley.store import digest
 
 # No tokenizer packs more into a token on average, so longer text is refused without tokenising it.
 MAX_CHARACTERS_PER_TOKEN = 100
@@ -53,6 +54,7 @@ class ChatFormat:
         return prompt
 
     def encode_text(self, text: str) -> list[int]:
+        check_unicode(text)
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def encode_reply(self, text: str) -> list[int]:
@@ -76,11 +78,15 @@ class ChatFormat:
         eos_ids = [self.eos_ids] if isinstance(self.eos_ids, int) else self.eos_ids or ()
         return frozenset({self.end_of_turn, self.tokenizer.eos_token_id, *eos_ids} - {None})
 
+    @cached_property
+    def template_hash(self) -> str:
+        return digest(self.tokenizer.chat_template, self.template_kwargs, sorted(self.stop_ids))
+
     def _render(self, messages: list[Message], **options: bool) -> str:
         try:
             return self.tokenizer.apply_chat_template(messages, tokenize=False, **options, **self.template_kwargs)
         except (TemplateError, TypeError, ValueError) as error:
-            raise RileyError(f"the model's chat template refuses this conversation: {first_line(error)}") from None
+            raise RileyError(f"the model's chat template refuses this conversation: {one_line(error)}") from None
 
 
 class TextStream:

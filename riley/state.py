@@ -1,10 +1,12 @@
 """Dials, and the state that sets them."""
 
+import difflib
 import json
 import math
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -15,6 +17,7 @@ from riley.errors import RileyError, quote, suggest
 State: TypeAlias = dict[str, float]
 StateLike: TypeAlias = Mapping[str, float] | str | None
 
+FIELD = "emotion"  # where a request or a file's row gives its state
 NEUTRAL_WORDS = ("neutral", "none")
 MAX_STATE_CHARACTERS = 10_000
 DERIVED_VALUES = 2  # valence and arousal
@@ -93,6 +96,17 @@ def _setting(text: str) -> tuple[str, float | str]:
         return name, float(value.replace(",", "."))
     except ValueError:
         return name, value
+
+
+def looks_like_state(field: str, dials: Sequence[Dial]) -> bool:
+    """Whether whoever wrote this field's name probably meant it to steer."""
+    name = field[:100].strip().casefold()
+    return _resembles_field(name) or any(name == dial.name.casefold() for dial in dials)
+
+
+@lru_cache(maxsize=1024)
+def _resembles_field(name: str) -> bool:
+    return bool(difflib.get_close_matches(name, [FIELD], cutoff=0.85))
 
 
 def format_state(state: State) -> str:

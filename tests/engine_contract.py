@@ -25,6 +25,7 @@ class EngineContract:
     def test_it_knows_its_module(self, engine, oracle):
         assert engine.config == oracle.neurons.config
         assert engine.weights_hash == weights_hash(oracle.neurons.state_dict())
+        assert engine.template_hash == oracle.chat.template_hash
 
     def test_each_request_gets_its_own_state(self, engine, oracle):
         requests = [

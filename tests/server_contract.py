@@ -12,6 +12,7 @@ import openai
 import psutil
 import pytest
 
+from riley import RileyError
 from riley.checkpoint import encode_weights
 from riley.engines.protocol import Continuation
 from riley.engines.remote import RemoteEngine
@@ -23,6 +24,9 @@ from tests.tiny import DIALS
 CHAT = "/v1/chat/completions"
 WEIGHTS = "/v1/riley/weights"
 MESSAGE = "My train is late again."
+# A reply that goes on and on.
+COUNTING = [{"role": "user", "content": "Count to 999."}, {"role": "assistant", "content": "1, 2, 3, 4, 5, 6, 7,"}]
+PREFILL = {"continue_final_message": True, "add_generation_prompt": False}
 BAD_EMOTIONS = ['{"joy": 1.5}', '{"joy": -1}', '{"joy": NaN}', '{"joy": 1e999}', '{"glee": 1}', '{"joy": "high"}']
 BAD_EMOTIONS += ['{"joy": true}', '{"joy": 1, "Joy": 0}', '{"joy": 1, "joy": 0}', "[0.5]", "0", "false", '"joy=2"']
 
@@ -40,6 +44,15 @@ def tokens_of(choices):
     """The ids and log-probabilities of one choice, or of its streamed parts."""
     parts = [choice for choice in choices if choice.logprobs]
     return [t for part in parts for t in part.token_ids], [t.logprob for part in parts for t in part.logprobs.content]
+
+
+def raw_post(server, length):
+    """A connection that has sent a chat request's headers."""
+    address = urlsplit(server.url)
+    connection = socket.create_connection((address.hostname, address.port), timeout=10)
+    headers = f"Host: localhost\r\nAuthorization: Bearer {API_KEY}\r\nContent-Type: application/json"
+    connection.sendall(f"POST {CHAT} HTTP/1.1\r\n{headers}\r\nContent-Length: {length}\r\n\r\n".encode())
+    return connection
 
 
 def assert_refused(response, status=400):
@@ -75,6 +88,7 @@ class ServerContract(EngineContract):
     def test_named_states_are_listed_as_models(self, server):
         names = [NAME, *(f"{NAME}:{dial.name}" for dial in DIALS), f"{NAME}:bittersweet"]
         assert [model.id for model in server.client().models.list()] == names
+        assert server.request("GET", "/v1/models/", follow_redirects=True).is_success
         for unknown in (f"{NAME}:glee", "other"):
             assert_refused(server.request("POST", CHAT, json=body(model=unknown)), 404)
 
@@ -115,10 +129,11 @@ class ServerContract(EngineContract):
         ("path", "fields"),
         [
             (CHAT, {"Emotion": {"joy": 1}}),
+            (CHAT, {"emotoin": {"joy": 1}}),
+            (CHAT, {"joy": 1}),
             (CHAT, {"emotions": {"joy": 1}}),
             (CHAT, {"extra_body": {"emotion": {"joy": 1}}}),
             (CHAT, {"emotion": {"joy": 1}, "vllm_xargs": {"emotion": "calm=1"}}),
-            (CHAT, {"emotion": {"joy": 1}, "use_beam_search": True}),
             (f"{CHAT}?emotion=joy", {}),
             ("/v1/responses", {"emotion": {"joy": 1}}),
             ("/v1/messages", {"model": f"{NAME}:joy"}),
@@ -127,17 +142,32 @@ class ServerContract(EngineContract):
         ],
     )
     def test_a_state_that_would_be_ignored_is_refused(self, server, path, fields):
-        assert_refused(server.request("POST", path, json=body(**fields)))
+        response = server.request("POST", path, json=body(**fields))
+        assert_refused(response)
+        assert response.json()["error"]["param"] == "emotion"
+
+    @pytest.mark.parametrize(
+        ("fields", "status"),
+        [({"model": "other:joy"}, 404), ({"emotoin": "joy"}, 400), ({"reply": "\ud800"}, 400), ({"reply": [1.5]}, 400)],
+    )
+    def test_a_bad_score_request_is_refused(self, server, fields, status):
+        content = json.dumps({"messages": COUNTING[:1], "reply": "No.", **fields})
+        response = server.request(
+            "POST", "/v1/riley/score", content=content, headers={"Content-Type": "application/json"}
+        )
+        assert_refused(response, status)
+
+    def test_a_wrong_key_is_not_blamed_on_a_request(self, server, engine):
+        engine._client.api_key = "wrong"
+        with pytest.raises(RileyError, match=r"^http.* answered 401"):
+            engine.score([Continuation("Hi", None, "a"), Continuation("Hi", None, "b")])
 
     @pytest.mark.parametrize("content", [b"", b"{", b"[]", b"\xff", b"[" * 100_000], ids=range(5))
     def test_a_malformed_body_is_a_400(self, server, content):
         assert_refused(server.request("POST", CHAT, content=content, headers={"Content-Type": "application/json"}))
 
     def test_an_oversized_body_is_refused_unread(self, server):
-        address = urlsplit(server.url)
-        with socket.create_connection((address.hostname, address.port), timeout=10) as connection:
-            headers = f"Host: localhost\r\nAuthorization: Bearer {API_KEY}\r\nContent-Length: {10**10}"
-            connection.sendall(f"POST {CHAT} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        with raw_post(server, 10**10) as connection:
             assert connection.recv(100).startswith(b"HTTP/1.1 413")
         assert_refused(server.request("POST", CHAT, content=iter([b" " * 2**20] * 9)), 413)
 
@@ -169,30 +199,28 @@ class ServerContract(EngineContract):
         oracle.check(MESSAGE, "joy=1", *tokens_of(ask(server.client(), extra={"emotion": "joy=1"}).choices))
 
     def test_running_requests_finish_before_a_swap(self, server, engine, oracle):
-        retrained, steer = oracle.retrained(), {"emotion": "curiosity=1"}
+        retrained, steer = oracle.retrained(), {"emotion": "curiosity=0.2"}
         data = encode_weights(retrained.state_dict())
-        stream = ask(server.client(), extra=steer, stream=True, max_tokens=60)
-        chunks = [next(stream), next(stream)]
+        stream = ask(server.client(), extra={**steer, **PREFILL}, messages=COUNTING, stream=True, max_tokens=300)
+        wait_until(lambda: server.metric(self.running_metric) > 0)
         try:
             answer = server.request("POST", WEIGHTS, SWAP_KEY, content=data).json()
+            tokens, logprobs = tokens_of(chunk.choices[0] for chunk in stream)
             assert answer == {"sha256": hashlib.sha256(data).hexdigest()}
-            oracle.check(MESSAGE, "curiosity=1", *tokens_of(chunk.choices[0] for chunk in [*chunks, *stream]))
-            oracle.check(MESSAGE, "curiosity=1", *tokens_of(ask(server.client(), extra=steer).choices), retrained)
+            assert len(tokens) == 300
+            oracle.check(COUNTING, "curiosity=0.2", tokens, logprobs)
+            oracle.check(MESSAGE, "curiosity=0.2", *tokens_of(ask(server.client(), extra=steer).choices), retrained)
         finally:
             engine.load_weights(oracle.neurons.state_dict())
 
-    def test_a_disconnect_cancels_its_work(self, server):
-        before = server.metric(self.generated_metric)
-        options = {"n": 16, "max_tokens": 900, "temperature": 0.05}
-        with ask(server.client(), "Count from 1 to 1000.", stream=True, **options) as stream:
-            next(stream)
-        address, content = urlsplit(server.url), json.dumps(body("Count from 1 to 1000.", **options))
+    @pytest.mark.parametrize("stream", [False, True])
+    def test_a_disconnect_cancels_its_work(self, server, stream):
+        assert ask(server.client(), extra=PREFILL, messages=COUNTING, max_tokens=200).usage.completion_tokens == 200
         wait_until(lambda: server.metric(self.running_metric) == 0)
-        with socket.create_connection((address.hostname, address.port)) as connection:
-            headers = f"Host: localhost\r\nAuthorization: Bearer {API_KEY}\r\nContent-Type: application/json"
-            connection.sendall(
-                f"POST {CHAT} HTTP/1.1\r\n{headers}\r\nContent-Length: {len(content)}\r\n\r\n{content}".encode()
-            )
+        before = server.metric(self.generated_metric)
+        content = json.dumps(body(messages=COUNTING, n=16, max_tokens=800, temperature=0.01, stream=stream, **PREFILL))
+        with raw_post(server, len(content)) as connection:
+            connection.sendall(content.encode())
             wait_until(lambda: server.metric(self.running_metric) > 0)
         wait_until(lambda: server.metric(self.running_metric) == 0)
         assert server.metric(self.generated_metric) - before < 16 * 200

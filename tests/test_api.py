@@ -11,12 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riley import Riley, RileyError
-from riley.base.packing import PackedLinear
+from riley.attention import PackedLayout
+from riley.base.packing import PackedLinear, pack_weights
 from riley.checkpoint import save_module
 from riley.config import Sampling
+from riley.engines.cached import generate_cached
 from riley.engines.protocol import Continuation, Request
 from riley.prompts import TextStream
 from riley.state import Dial
+from riley.steered import Steering
+from riley.store import open_store
 from tests import reference, tiny
 
 PROBE = [Continuation("Hello", "joy=0.7", "A reply of some length.")]
@@ -28,6 +32,29 @@ def test_a_zero_state_is_the_base_model(model):
     model.chat("Hello", {"joy": 1}, max_new_tokens=5)
     [reply] = model.engine.generate([Request("Hello", {"joy": 0}, Sampling(max_new_tokens=20, temperature=0))])
     assert reply.token_ids == expected.tolist()
+
+
+@pytest.mark.parametrize("loaded", [True, False], ids=["passed-in", "loaded-by-riley"])
+@torch.no_grad()
+def test_zero_state_logits_are_the_bases_bit_for_bit(tmp_path, loaded):
+    """Wide enough that packed weights sum in another order, so a base that Riley loads is compared packed too."""
+    base, module = tiny.save(tmp_path, hidden_size=576, intermediate_size=1536)
+    engine = Riley.from_pretrained(module, base=base if loaded else None, device="cpu").engine
+    if not loaded:
+        pack_weights(base)
+    tokens, layout = torch.arange(5, 45), PackedLayout([range(40)], [40], torch.device("cpu"))
+    logits = engine.model.logits(tokens, layout.positions_T, layout, Steering(engine.neurons, torch.zeros(40, 10)))
+    assert logits.equal(base(tokens[None]).logits[0])
+
+
+def test_cached_replies_are_not_those_of_another_template(module_folder):
+    tokenizer = tiny.make_tokenizer()
+    tokenizer.chat_template = tiny.TEMPLATE.replace("{{ m.role }}", "{{ m.role | replace('system', 'rules') }}")
+    first, second = (Riley.from_pretrained(module_folder, tokenizer=t).engine for t in (None, tokenizer))
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    requests = [Request(messages, None, Sampling(max_new_tokens=3, temperature=0))]
+    with open_store(None) as store:
+        assert generate_cached(first, requests, store, "") != generate_cached(second, requests, store, "")
 
 
 def test_chat_stream_and_generate_give_the_same_reply(model):
@@ -181,6 +208,8 @@ def test_push_to_hub_commits_a_module_that_loads(model, monkeypatch):
         (lambda m: m.chat("Hi", top_p=0), "top_p"),
         (lambda m: m.stream("Hi", {"joy": 2}), "from 0 to 1"),
         (lambda m: m.generate("Hi"), "list of conversations"),
+        (lambda m: m.generate(None), "list of conversations"),
+        (lambda m: m.generate(["a"], 0.5), "must map dial names"),
         (lambda m: m.generate(["a", "b"], [None]), "2 conversations but 1 emotions"),
         (lambda m: m.generate(["a", "b"], [None, {"joy": 2}]), "conversation 2 of 2: dial 'joy'"),
     ],

@@ -55,7 +55,8 @@ def test_a_bad_config_is_refused(folder, change, message):
     [
         (lambda tensors: tensors.pop(BANKS), "is missing"),
         (lambda tensors: tensors.update(extra=torch.zeros(1)), "no part of this module"),
-        (lambda tensors: tensors[BANKS][0, 0].fill_(torch.nan), "NaN or infinity"),
+        (lambda tensors: tensors[BANKS][0, 0].fill_(torch.nan), "holds NaN"),
+        (lambda tensors: tensors[BANKS].mul_(1e25), "weight beyond"),
         (lambda tensors: tensors.update({BANKS: tensors[BANKS].int()}), "not floating-point"),
     ],
 )

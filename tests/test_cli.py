@@ -37,7 +37,7 @@ def test_one_reply(cli, flags, model):
 
 
 def test_an_interactive_chat_keeps_history_and_changes_state(cli, flags, model, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.StringIO("One\n/emotion sadness=1\nTwo\n\n/reset\nThree\n/quit\nFour\n"))
+    monkeypatch.setattr(sys, "stdin", io.StringIO("One\n/Emotion: sadness=1\nTwo\n\n/reset\nThree\n/quit\nFour\n"))
     status, out, _ = cli("chat", "--emotion", "joy=1", "--system", "Be brief.", *flags)
 
     def turns(*texts):
@@ -78,13 +78,28 @@ def test_a_bad_base_or_checkpoint_gets_one_line(refusal, flags, module_folder, t
     assert "truncated" in refusal("chat", "Hi", "--module", tmp_path / "module")
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"intermediate_size": 32}, "of the shape"),
+        ({"attention_bias": True}, "has no"),
+        ({"hidden_size": "64"}, "hidden_size"),
+    ],
+)
+def test_a_base_that_contradicts_its_config_gets_one_line(refusal, flags, base_folder, tmp_path, change, message):
+    config = shutil.copytree(base_folder, tmp_path / "base") / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), **change}))
+    assert message in refusal("chat", "Hi", *flags, "--base", tmp_path / "base")
+
+
 def test_generate_keeps_order_and_columns_and_a_rows_own_emotion_wins(cli, refusal, flags, model, tmp_path):
     source, out = tmp_path / "in.csv", tmp_path / "out.jsonl"
-    source.write_text("id,prompt,emotion\n007,A much longer prompt,\n2,Short,pride=1\n")
+    source.write_text("id,prompt,emotion,reply\n007,A much longer prompt,,Mine\n2,Short,pride=1,\n")
     assert cli("generate", source, "--emotion", "joy=0.5", "--out", out, *flags)[:2] == (0, "")
 
     rows = [json.loads(line) for line in out.read_bytes().splitlines()]
     assert [(row["id"], row["emotion"]) for row in rows] == [("007", {"joy": 0.5}), ("2", {"pride": 1})]
+    assert [row["input_reply"] for row in rows] == ["Mine", ""]
     expected = model.generate(["A much longer prompt", "Short"], ["joy=0.5", "pride=1"], **SAMPLING)
     assert [row["reply"] for row in rows] == expected
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.jsonl"]

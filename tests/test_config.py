@@ -20,6 +20,13 @@ def test_overrides_join_the_files_own_settings(tmp_path):
     assert (config.sft.stage1.learning_rate, config.sft.stage1.epochs) == (0.001, 3)
 
 
+def test_dials_from_a_file_and_an_empty_section(tmp_path):
+    (tmp_path / "dials.yaml").write_text("- name: terse")
+    (tmp_path / "run.yaml").write_text(f"dials: {tmp_path / 'dials.yaml'}\nsft:\n#  max_steps: 2\n")
+    config = load_config(tmp_path / "run.yaml", {"sft.batch_size": 2})
+    assert ([dial.name for dial in config.dials], config.sft.batch_size) == (["terse"], 2)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -29,6 +36,7 @@ def test_overrides_join_the_files_own_settings(tmp_path):
         ("base: a\ndials: [{name: warm}, {name: Warm}]", "dial 'warm' is given twice"),
         ("base: a\ndials: [{name: neutral}]", "no dial can have that name"),
         ("base: a\ndials: emotion", "did you mean 'emotions'"),
+        ("seed: 2027-13-45", "not valid YAML"),
         ("base: [", "not valid YAML"),
         ("", "key: value"),
     ],

@@ -76,3 +76,4 @@ def test_the_command_compares_three_methods_and_reruns_from_its_cache(cli, modul
     assert len((tmp_path / "replies.jsonl").read_bytes().splitlines()) == 3 * 6 * 8
     monkeypatch.setattr("riley.engines.transformers.batch.sample", None)
     assert cli(*command)[:2] == (0, table)
+    assert "holds other results" in cli(*command, "--strength", 0.5)[2]

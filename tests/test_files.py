@@ -47,6 +47,13 @@ def test_a_text_file_has_a_prompt_per_line(tmp_path):
     assert read(tmp_path / "a.txt", "One, two\n\n a\u2028b \n") == [("One, two", DEFAULT), ("a\u2028b", DEFAULT)]
 
 
+def test_a_system_column_is_the_persona(tmp_path):
+    (tmp_path / "a.csv").write_text("System,prompt\nBe a pirate.,Hi\n,Bye\n")
+    conversations = [prompt.messages for prompt in read_prompts(tmp_path / "a.csv", DIALS, {})]
+    assert [[m["content"] for m in messages] for messages in conversations] == [["Be a pirate.", "Hi"], ["Bye"]]
+    assert conversations[0][0]["role"] == "system"
+
+
 def test_commas_are_text_in_a_table_of_one_column(tmp_path):
     assert [text for text, _ in read(tmp_path / "a.csv", 'prompt\nHi, you; all\n"Two\nlines"\n')] == [
         "Hi, you; all",
@@ -79,6 +86,9 @@ def test_any_cell_survives(tmp_path_factory, cells, delimiter):
         ("a.jsonl", '{"text": "a"}', "no field 'prompt' or 'messages'"),
         ("a.jsonl", '["a"]', "expected a JSON object"),
         pytest.param("a.jsonl", "[" * 100_000, "nested too deeply", id="deep"),
+        ("a.csv", "prompt,Emotions\nHi,joy=1", "line 2: 'Emotions' would be ignored"),
+        ("a.csv", "prompt,joy\nHi,1", "line 2: 'joy' would be ignored"),
+        ("a.jsonl", '{"messages": [{"role": "assistant", "content": "a"}]}', "nothing to answer"),
         ("a.xlsx", "", "expected a file that ends in"),
     ],
 )

@@ -62,7 +62,8 @@ class TestTransformersServer(ServerContract):
         assert_refused(server.request("POST", CHAT, json=body(**fields)))
 
     def test_fields_that_ask_for_nothing_are_accepted(self, server):
-        fields = {"presence_penalty": 0, "tools": [], "user": "someone", "stop": None, "max_tokens": None}
+        fields = {"presence_penalty": 0, "tools": [], "user": "someone", "stop": None, "max_tokens": None, "top_p": 0}
+        fields |= {"modalities": ["text"], "stream_options": {"include_usage": None, "include_obfuscation": False}}
         assert server.request("POST", CHAT, json=body(**fields)).is_success
 
 
@@ -153,7 +154,7 @@ def test_a_swap_that_fails_on_a_replica_is_undone_or_stops_the_server(oracle, fa
             return weights_hash(neurons.state_dict())
 
     async def swap_then_admit():
-        swap = WeightSwap(FlakyBackend(), oracle.neurons, timeout=1)
+        swap = WeightSwap(FlakyBackend(), oracle.neurons, ServeConfig())
         with pytest.raises(ApiError, match="old weights serve on" if recovers else "could not be undone"):
             await swap.swap(encode_weights(oracle.retrained().state_dict()), None)
         try:

@@ -141,10 +141,24 @@ def test_finished_stages_are_skipped_and_never_mixed(cli, refusal, config_file, 
     command = ["train", "sft", "--config", config_file, "--out", unbroken.parent]
     status, out, err = cli(*command)
     assert (status, out, err.count("already trained")) == (0, f"{unbroken}\n", 2)
-    assert "trained with other stage settings" in refusal(*command, "--sft.stage1.learning_rate", "1e-3")
+    assert "trained with different stage settings" in refusal(*command, "--sft.stage1.learning_rate", "1e-3")
     with FileLock(unbroken.parent / ".lock"):
         assert "another run is using" in refusal(*command)
     assert "no reply under 'other' alone" in refusal(*command, "--dials", "[{name: ay}, {name: zed}, {name: other}]")
+
+
+@pytest.mark.parametrize(
+    "change", [{"dtype": "bfloat16"}, {"dials": [{"name": "ay", "description": "Changed."}, {"name": "zed"}]}]
+)
+def test_whatever_a_module_depends_on_is_in_its_recipe(config_file, unbroken, change):
+    with pytest.raises(RileyError, match=f"different {next(iter(change))};"):
+        train_sft(load_config(config_file, change), unbroken.parent)
+
+
+def test_a_run_that_trained_nothing_does_not_block_its_folder(config_file, tmp_path):
+    with pytest.raises(RileyError, match="layer_stride must be below"):
+        train_sft(load_config(config_file, {"module.layer_stride": 8}), tmp_path)
+    assert load_module(train_sft(load_config(config_file, {"sft.max_steps": 1}), tmp_path)).at(2).banks.any()
 
 
 def test_a_users_folder_is_not_trained_into(config_file, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from riley import RileyError
+from riley import RileyError, prefix
 from riley.attention import PackedLayout
 from riley.base.architecture import MODEL_TYPES, check_steerable
 from riley.config import Sampling
@@ -119,6 +119,20 @@ def test_a_loaded_base_is_shared_and_left_as_it_was():
         assert theirs.requires_grad
         assert not ours.requires_grad
         assert theirs.data_ptr() == ours.data_ptr()
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gemma3_text"])
+def test_long_prompts_go_in_pieces_and_a_long_persona_is_run_once(model_type, device, monkeypatch):
+    monkeypatch.setattr(prefix, "TOKENS_PER_PASS", 60)
+    monkeypatch.setattr(prefix, "QUERIES_PER_PIECE", 16)
+    base, model, neurons = build(model_type, device)
+    replies = [SteeredReply(tokens(70, 0) + tokens(6, seed), tiny.vector("joy"), tokens(5, 9)) for seed in (1, 2, 3)]
+    read, sizes = model.read, []
+    monkeypatch.setattr(model, "read", lambda inputs, *rest: sizes.append(len(inputs)) or read(inputs, *rest))
+    for reply, found in zip(replies, score_replies(model, neurons, replies), strict=True):
+        reference.assert_agrees(found, base, neurons, reply.prompt, reply.state, reply.tokens)
+    assert sum(sizes) == 70 + 3 * 5
+    assert max(sizes) <= 32
 
 
 def test_a_shared_beginning_is_run_once():

@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
 
 from riley.config import ModuleConfig
-from riley.errors import RileyError, first_line, quote
+from riley.errors import RileyError, one_line, quote
 
 DTYPES = {"float32": torch.float32, "fp32": torch.float32, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
 
@@ -73,12 +75,12 @@ class BaseSource:
         return BaseSource(self.name, Path(config).parent.name)
 
     def fingerprint(self) -> str:
-        """Changes when a pinned model's weights do."""
+        """Changes when a pinned model's weights or config do."""
         if self.revision is not None:
             return self.revision
         hashes = []
         for path in sorted(Path(self.name).iterdir()):
-            if path.suffix in (".safetensors", ".bin"):
+            if path.suffix in (".safetensors", ".bin", ".json"):
                 with path.open("rb") as file:
                     hashes.append(hashlib.file_digest(file, "sha256").digest())
         return hashlib.sha256(b"".join(hashes)).hexdigest()
@@ -96,18 +98,20 @@ class BaseSource:
 
     def model(self, device: torch.device, dtype: torch.dtype) -> Any:
         quantised = getattr(self.config(), "quantization_config", None) is not None
-        with self._reading():
+        # transformers would print a table of the faults that are refused below.
+        with self._reading(), _only_errors_logged():
             model, report = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 revision=self.revision,
                 dtype=dtype,
                 trust_remote_code=False,
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,
                 # Quantised weights cannot move once loaded. Others can, and then need no accelerate.
                 device_map={"": device} if quantised else None,
             )
-        if report["missing_keys"]:
-            raise RileyError(f"the base model {self.name} has no weights for {min(report['missing_keys'])}")
+        if unfit := [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]:
+            raise RileyError(f"the base model {self.name} has no {min(unfit)} of the shape that its config gives")
         return model if quantised else model.to(device)
 
     @contextmanager
@@ -116,5 +120,15 @@ class BaseSource:
             raise RileyError(f"cannot load the base model {self.name}: no such folder")
         try:
             yield
-        except (OSError, ValueError, ImportError, SafetensorError) as error:
-            raise RileyError(f"cannot load the base model {self.name}: {first_line(error)}") from error
+        except (OSError, ValueError, ImportError, SafetensorError, StrictDataclassError) as error:
+            raise RileyError(f"cannot load the base model {self.name}: {one_line(error)}") from error
+
+
+@contextmanager
+def _only_errors_logged() -> Iterator[None]:
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)

@@ -1,6 +1,7 @@
 """`riley chat`: one reply, or an interactive chat."""
 
 import contextlib
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
@@ -74,26 +75,32 @@ class _Chat:
             self._command("/help", "")
         while True:
             try:
-                line = input(f"[{format_state(self.state)}] > " if at_terminal else "").strip()
+                if not self._take_turn(input(f"[{format_state(self.state)}] > " if at_terminal else "").strip()):
+                    return
             except EOFError:
                 return
-            word, _, rest = line.partition(" ")
-            if word.lower() in ("/quit", "/exit"):
-                return
-            try:
-                if word.startswith("/") and word[1:].isalpha():
-                    self._command(word.lower(), rest)
-                elif line:
-                    self.answer(line)
+            except UnicodeDecodeError as error:
+                raise RileyError(f"the input is not {error.encoding} text") from None
             except RileyError as error:
                 # A script that pipes lines in cannot react, and would go on under the wrong state.
                 if not at_terminal:
                     raise
-                note(f"error: {error}")
+                full = self.history and "context" in str(error)
+                note(f"error: {error}{'; /reset starts afresh' if full else ''}")
             except KeyboardInterrupt:
                 if not at_terminal:
                     raise
-                note("\n(stopped; this turn is forgotten)")
+                note("\n(this turn is forgotten; /quit or Ctrl-D leaves)")
+
+    def _take_turn(self, line: str) -> bool:
+        """Returns whether to go on."""
+        if command := re.fullmatch(r"(/[a-zA-Z]+)(?:[\s=:]+(.*))?", line):
+            if command[1].lower() in ("/quit", "/exit"):
+                return False
+            self._command(command[1].lower(), command[2] or "")
+        elif line:
+            self.answer(line)
+        return True
 
     def _command(self, command: str, argument: str) -> None:
         if command == "/emotion":

@@ -7,7 +7,7 @@ from typing import Any
 from riley.cli import options
 from riley.config import Sampling
 from riley.data.corpus import load_corpus
-from riley.errors import RileyError, require_extra
+from riley.errors import require_extra
 from riley.state import parse_state
 
 COLUMNS = ("purity", "plain_purity", "relevance", "base_logprob", "names_emotion", "cut_off")
@@ -15,7 +15,8 @@ COLUMNS = ("purity", "plain_purity", "relevance", "base_logprob", "names_emotion
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, default=Path("runs/eval"), help="the folder for results (default: %(default)s)")
+    add("--out", type=Path, help="the folder for results (default: runs/eval- and the module's name)")
+    add("--overwrite", action="store_true", help="replace results of other settings in --out; its cache is kept")
     add("--corpus", type=Path, help="a .jsonl file or a folder of them (default: the bundled corpus)")
     add("--split", choices=["development", "test"], default="test", help="default: %(default)s")
     add("--conversations", type=int, default=100, help="each is answered under each dial (default: %(default)s)")
@@ -32,18 +33,25 @@ def run(arguments: Namespace) -> None:
     parse_state({dials[0].name: arguments.strength}, dials)
     corpus = load_corpus(arguments.corpus, dials)
     from riley.encoders import MPNET, SentenceEncoder
-    from riley.evaluation.comparison import CACHE_FILE, REPLIES_FILE, RESULTS_FILE, Plan, compare
+    from riley.evaluation.comparison import Plan, check_folder, compare
 
-    out: Path = arguments.out
-    if not (out / CACHE_FILE).exists() and any((out / name).exists() for name in (RESULTS_FILE, REPLIES_FILE)):
-        raise RileyError(f"{out} holds results that no evaluation wrote; choose another --out")
-    plan = Plan(
-        arguments.split, arguments.conversations, arguments.selection_conversations, arguments.strength, sampling
-    )
+    out = arguments.out or Path("runs", f"eval-{Path(arguments.module).name}")
     engine = options.load_model(arguments).engine
-    _print_table(
-        compare(engine, SentenceEncoder(arguments.encoder or MPNET, str(engine.model.device)), corpus, plan, out)
+    plan = Plan(
+        weights_sha256=engine.weights_hash,
+        base=arguments.base or engine.config.base_model,
+        dtype=str(engine.model.dtype),
+        corpus=str(arguments.corpus or "bundled"),
+        encoder=arguments.encoder or MPNET,
+        split=arguments.split,
+        conversations=arguments.conversations,
+        selection_conversations=arguments.selection_conversations,
+        strength=arguments.strength,
+        sampling=sampling,
     )
+    if not arguments.overwrite:
+        check_folder(out, plan)
+    _print_table(compare(engine, SentenceEncoder(plan.encoder, str(engine.model.device)), corpus, plan, out))
 
 
 def _print_table(results: dict[str, Any]) -> None:

@@ -3,13 +3,15 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from riley.cli import options
-from riley.data.prompts import read_prompts
+from riley.data.prompts import Prompt, read_prompts
 from riley.engines.cached import generate_cached
-from riley.engines.protocol import BadRequest, Request
+from riley.engines.protocol import BadRequest, Reply, Request
 from riley.errors import RileyError
 from riley.progress import note
+from riley.state import FIELD
 from riley.store import atomic_write, json_line, open_store
 
 
@@ -38,10 +40,7 @@ def run(arguments: Namespace) -> None:
             replies = generate_cached(engine, requests, store, "replies")
     except BadRequest as error:
         raise RileyError(f"{prompts[error.index].row.place}: {error.cause}") from None
-    lines = (
-        json_line({**p.row.fields, "emotion": p.state, "reply": r.text, "finish_reason": r.finish_reason})
-        for p, r in zip(prompts, replies, strict=True)
-    )
+    lines = (json_line(_record(prompt, reply)) for prompt, reply in zip(prompts, replies, strict=True))
     if out and journal:
         with atomic_write(out) as file:
             file.writelines(lines)
@@ -50,3 +49,16 @@ def run(arguments: Namespace) -> None:
         sys.stdout.buffer.writelines(lines)
     if cut := sum(reply.finish_reason == "length" for reply in replies):
         note(f"{cut} of {len(prompts)} replies were cut off at {sampling.max_new_tokens} tokens (--max-new-tokens)")
+
+
+def _record(prompt: Prompt, reply: Reply) -> dict[str, Any]:
+    record = {**prompt.row.fields, FIELD: prompt.state}
+    for name, value in (("reply", reply.text), ("finish_reason", reply.finish_reason)):
+        # The row may have a field of that name, such as a reference answer.
+        if name in record:
+            kept = name
+            while kept in record:
+                kept = f"input_{kept}"
+            record[kept] = record.pop(name)
+        record[name] = value
+    return record

@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--port", type=int, default=8000, help="default: %(default)s")
     add("--served-model-name", metavar="NAME", help="the name that clients give as `model` (default: the module's)")
     add("--api-key", nargs="+", metavar="KEY", help="keys that clients must send (or set RILEY_API_KEY)")
-    add("--swap-key", metavar="KEY", help="allow weight swaps, with this key (or set RILEY_SWAP_KEY)")
+    add("--swap-key", nargs=1, metavar="KEY", help="allow weight swaps, with this key (or set RILEY_SWAP_KEY)")
     add("--config", default=DEFAULT_PRESET, help="a YAML file, for its `serve` section")
     options.add_emotion_option(parser, "--default-emotion", "the state of requests that name none")
     options.add_model_options(parser)
@@ -36,6 +36,8 @@ def run(arguments: Namespace) -> None:
     if not 0 <= arguments.port < 2**16:
         raise RileyError(f"--port must be from 0 to 65535, not {arguments.port}")
     settings = _settings(arguments)
+    if arguments.host not in ("127.0.0.1", "localhost", "::1") and not settings.api_key_hashes:
+        note(f"anyone who can reach {arguments.host} can use this server; --api-key prevents that")
     engine = arguments.engine or ("vllm" if importlib.util.find_spec("vllm") else "transformers")
     if engine == "vllm":
         _serve_vllm(arguments, settings)
@@ -77,8 +79,8 @@ def _settings(arguments: Namespace) -> ServerSettings:
         with located(f"serve.states.{name}"):
             states[name] = parse_state(emotion, dials)
 
-    api_keys = arguments.api_key or _from_environment("RILEY_API_KEY", "VLLM_API_KEY")
-    swap_keys = [arguments.swap_key] if arguments.swap_key is not None else _from_environment("RILEY_SWAP_KEY")
+    api_keys = _keys(arguments.api_key, "RILEY_API_KEY", "VLLM_API_KEY")
+    swap_keys = _keys(arguments.swap_key, "RILEY_SWAP_KEY")
     if not all(key and key.isascii() and key == key.strip() for key in (*api_keys, *swap_keys)):
         raise RileyError("a key must be ASCII text that is not empty and has no space around it")
     if set(api_keys) & set(swap_keys):
@@ -95,6 +97,7 @@ def _settings(arguments: Namespace) -> ServerSettings:
     )
 
 
-def _from_environment(*names: str) -> list[str]:
-    """Taken out, so that vLLM neither checks nor prints them."""
-    return [os.environ.pop(name) for name in names if name in os.environ]
+def _keys(given: list[str] | None, *variables: str) -> list[str]:
+    """The variables are taken out even when a flag overrides them, or vLLM would ask for its key as well."""
+    from_environment = [os.environ.pop(name) for name in variables if name in os.environ]
+    return given or from_environment

@@ -41,7 +41,7 @@ def load_corpus(path: Path | None, dials: Sequence[Dial]) -> list[Dialogue]:
     first_seen: dict[str, Dialogue] = {}
     keyed = []
     for file in files:
-        for row in read_rows(file, needs=("replies",), optional=("messages", "prompt", "split")):
+        for row in read_rows(file, needs=("replies",), optional=("messages", "prompt", "system", "split")):
             with located(row.place):
                 messages = conversation_of(row)
                 key = digest(messages)

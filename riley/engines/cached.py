@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from riley.engines.protocol import BadRequest, Continuation, Engine, Reply, Request
 from riley.progress import bar, note
@@ -18,21 +18,21 @@ def generate_cached(engine: Engine, requests: Sequence[Request], store: Store, d
         note(f"{description}: carrying on after {len(replies)} of {len(requests)}")
     try:
         finishing = engine.generate([requests[row] for row in rows])
+        with bar(description, total=len(requests), initial=len(replies)) as progress:
+            for reply in finishing:
+                row = rows[reply.index]
+                store.put(keys[row], asdict(reply))
+                replies[row] = replace(reply, index=row)
+                progress.update()
     except BadRequest as error:
         raise BadRequest(rows[error.index], len(requests), error.cause) from None
-    with bar(description, total=len(requests), initial=len(replies)) as progress:
-        for reply in finishing:
-            row = rows[reply.index]
-            store.put(keys[row], asdict(reply))
-            replies[row] = Reply(**{**asdict(reply), "index": row})
-            progress.update()
     return [replies[row] for row in range(len(requests))]
 
 
 def _keys(engine: Engine, requests: Sequence[Request]) -> list[str]:
-    # The base and its template are known by how they score a text: hashing gigabytes would outlast most jobs.
+    # The base is known by how it scores a text: hashing gigabytes would outlast most jobs.
     [probe] = engine.score([Continuation("Hello", None, "Hello! How are you?")])
-    base = digest([round(logprob, 3) for logprob in probe], engine.config.chat_template_kwargs)
+    base = digest([round(logprob, 3) for logprob in probe], engine.template_hash)
     module = digest(engine.weights_hash, engine.config.model_dump(mode="json"))
     seen: Counter[str] = Counter()
     keys = []

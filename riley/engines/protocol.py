@@ -69,6 +69,10 @@ class Engine(Protocol):
     def weights_hash(self) -> str:
         """The SHA-256 of the module's tensors now in use."""
 
+    @property
+    def template_hash(self) -> str:
+        """Changes with the chat template, its arguments and the stop tokens."""
+
     def generate(self, requests: Sequence[Request]) -> Iterator[Reply]:
         """Check every request, then yield the replies as they finish."""
 

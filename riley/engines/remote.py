@@ -8,7 +8,6 @@ from riley import endpoint
 from riley.checkpoint import encode_weights, weights_hash
 from riley.config import ModuleConfig
 from riley.engines.protocol import BadRequest, Continuation, Reply, Request, check_each
-from riley.errors import RileyError
 from riley.messages import continues_reply, parse_conversation
 from riley.state import parse_state
 
@@ -26,7 +25,7 @@ class RemoteEngine:
     ) -> None:
         """`base_url` ends in /v1, as for any OpenAI client. Only `load_weights` needs `swap_key`."""
         self._client = endpoint.client(base_url, api_key)
-        self._swapper = endpoint.client(base_url, swap_key)
+        self._swapper = endpoint.client(base_url, swap_key).with_options(max_retries=0)  # each try pauses the server
         self._concurrency = concurrency
         described = self._describe()
         self._model = described["model"]
@@ -35,6 +34,10 @@ class RemoteEngine:
     @property
     def config(self) -> ModuleConfig:
         return self._config
+
+    @property
+    def template_hash(self) -> str:
+        return self._describe()["template_hash"]
 
     @property
     def weights_hash(self) -> str:
@@ -108,7 +111,7 @@ class RemoteEngine:
                 try:
                     with endpoint.calling(self._client):
                         result = future.result()
-                except RileyError as error:
+                except endpoint.Rejected as error:
                     raise BadRequest(index, count, str(error)) from None
                 yield index, result
         finally:

@@ -1,5 +1,6 @@
 """A module against the base model and the best prompt, on the same conversations and seeds."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from riley.config import Sampling
+from riley.config import Sampling, Settings
 from riley.data.corpus import Dialogue
 from riley.encoders import SentenceEncoder
 from riley.engines.cached import generate_cached
@@ -27,8 +28,14 @@ REPLIES_FILE = "replies.jsonl"
 CACHE_FILE = "cache.sqlite"
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Settings):
+    """What was measured, and how."""
+
+    weights_sha256: str
+    base: str
+    dtype: str
+    corpus: str
+    encoder: str
     split: str
     conversations: int
     selection_conversations: int  # of the development split, on which the prompt is chosen
@@ -89,12 +96,26 @@ class _Cases:
         return {dial.name: commonest_phrase([r.text for r in replies[i :: len(dials)]]) for i, dial in enumerate(dials)}
 
 
+def check_folder(out: Path, plan: Plan) -> None:
+    """Refuse to replace anything but the same evaluation."""
+    if (out / RESULTS_FILE).exists():
+        try:
+            same = json.loads((out / RESULTS_FILE).read_bytes())["plan"] == plan.model_dump()
+        except (ValueError, KeyError, TypeError):
+            same = False
+    else:
+        same = (out / CACHE_FILE).exists() or not (out / REPLIES_FILE).exists()
+    if not same:
+        raise RileyError(f"{out} holds other results; choose another --out, or pass --overwrite")
+
+
 def compare(
     engine: Engine, encoder: SentenceEncoder, corpus: Sequence[Dialogue], plan: Plan, out: Path
 ) -> dict[str, Any]:
     """Write results.json and every reply into `out`, and return the results."""
     development = _take(corpus, "development", plan.selection_conversations)
-    dialogues = _take(corpus, plan.split, plan.conversations)
+    # Never the conversations that chose the prompt.
+    dialogues = _take([dialogue for dialogue in corpus if dialogue not in development], plan.split, plan.conversations)
     prompts = methods.prompts([dialogue for dialogue in corpus if dialogue.split == "train"])
     with open_store(out / CACHE_FILE) as store:
         trial = _Cases(engine, encoder, store, plan.sampling, development)
@@ -111,9 +132,7 @@ def compare(
 
     results = {
         "format_version": RESULTS_FORMAT,
-        "base_model": engine.config.base_model,
-        "weights_sha256": engine.weights_hash,
-        "plan": {**asdict(plan), "sampling": plan.sampling.model_dump()},
+        "plan": plan.model_dump(),
         "prompt": best,
         "development_purity_by_prompt": tried,
         "methods": {name: summary(measures) for name, measures in values.items()},
@@ -128,7 +147,7 @@ def _take(corpus: Sequence[Dialogue], split: str, count: int) -> list[Dialogue]:
     dialogues = [dialogue for dialogue in corpus if dialogue.split == split]
     if not NEIGHBOURS < count <= len(dialogues):
         raise RileyError(
-            f"cannot use {count} conversations of the {split} split: it has {len(dialogues)}, "
+            f"cannot use {count} conversations of the {split} split: it has {len(dialogues)} to spare, "
             f"and purity needs at least {NEIGHBOURS + 1}"
         )
     return dialogues[:count]

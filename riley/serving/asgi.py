@@ -1,7 +1,5 @@
 """Reading and replacing bodies, for a middleware that must leave streaming and disconnects as they are."""
 
-import json
-from typing import Any
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -34,8 +32,8 @@ def with_body(scope: Scope, receive: Receive, body: bytes) -> tuple[Scope, Recei
     return scope, replay
 
 
-async def json_answer(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, dict[str, str], Any]:
-    """An app's status, headers and JSON body, for the caller to amend."""
+async def whole_answer(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int, dict[str, str], bytes]:
+    """An app's status, headers and body, for the caller to amend."""
     messages: list[Message] = []
 
     async def collect(message: Message) -> None:
@@ -44,4 +42,4 @@ async def json_answer(app: ASGIApp, scope: Scope, receive: Receive) -> tuple[int
     await app(scope, receive, collect)
     headers = MutableHeaders(raw=list(messages[0]["headers"]))
     del headers["content-length"]
-    return messages[0]["status"], dict(headers), json.loads(b"".join(m.get("body", b"") for m in messages[1:]))
+    return messages[0]["status"], dict(headers), b"".join(message.get("body", b"") for message in messages[1:])

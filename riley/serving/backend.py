@@ -5,12 +5,16 @@ from typing import Any, Protocol
 
 from riley.engines.protocol import Continuation
 from riley.neurons import Neurons
+from riley.prompts import ChatFormat
 from riley.state import State
 
 
 class Backend(Protocol):
     @property
     def steerable_routes(self) -> Collection[str]: ...
+
+    @property
+    def chat(self) -> ChatFormat: ...
 
     async def start(self, app: Any, neurons: Neurons) -> None:
         """Get ready to steer with this module, or raise."""

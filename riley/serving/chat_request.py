@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from riley.config import Sampling, Settings
 from riley.engines.encoding import EncodedRequest, RequestEncoder
@@ -27,19 +27,22 @@ VLLM_ONLY: dict[str, tuple[Any, ...]] = {
     "tool_choice": ("none", "auto"),
     "response_format": ({"type": "text"},),
     "chat_template_kwargs": ({},),
+    "modalities": (["text"],),
+    "reasoning_effort": ("none",),
 }
 
 
 class StreamOptions(Settings):
-    include_usage: bool = False
+    include_usage: bool | None = None
+    include_obfuscation: bool | None = None  # padding of events, which changes no reply
 
 
 class ChatRequest(Settings):
     messages: list[Any]
     model: str | None = None
     emotion: State = {}
-    max_tokens: int | None = None
-    max_completion_tokens: int | None = None
+    max_tokens: PositiveInt | None = None
+    max_completion_tokens: PositiveInt | None = None
     temperature: float = Sampling().temperature
     top_p: float = Sampling().top_p
     seed: int | None = None
@@ -77,6 +80,8 @@ class ChatRequest(Settings):
         if limit is None:
             limit = min(DEFAULT_MAX_TOKENS, encoder.chat.context_length - len(prompt))
         settings = self.model_dump(include={"temperature", "top_p", "seed"})
+        if self.top_p == 0:  # the smallest nucleus is the likeliest token
+            settings |= {"top_p": 1, "temperature": 0}
         sampling = Sampling.parse({**settings, "max_new_tokens": limit})
         state = state_vector(self.emotion, encoder.config.dials)
         return [EncodedRequest(prompt, state, sampling.for_row(choice)) for choice in range(self.n)]

@@ -12,13 +12,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from riley.checkpoint import encode_weights, load_module
 from riley.data.files import parse_json
 from riley.engines.protocol import Continuation
-from riley.errors import RileyError, first_line
-from riley.serving.asgi import json_answer, read_body, with_body
+from riley.errors import RileyError, one_line, quote
+from riley.serving.asgi import read_body, whole_answer, with_body
 from riley.serving.backend import Backend
 from riley.serving.errors import ApiError
 from riley.serving.settings import ServerSettings, has_key
-from riley.serving.states import FIELD, mentions, named_state, requested_state
+from riley.serving.states import mentions, named_state, requested_state
 from riley.serving.swap import WeightSwap
+from riley.state import FIELD
 
 OPEN_ROUTES = ("/health", "/metrics", "/ping")
 MODELS_ROUTE = "/v1/models"
@@ -38,7 +39,7 @@ class Gateway:
         self._backend = backend
         neurons = load_module(settings.module)
         self._config = neurons.config
-        self._weights = WeightSwap(backend, neurons, settings.limits.swap_timeout)
+        self._weights = WeightSwap(backend, neurons, settings.limits)
         self._weights_limit = len(encode_weights(neurons.state_dict())) + SAFETENSORS_HEADER_BYTES
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,7 +64,7 @@ class Gateway:
                 try:
                     await self._backend.start(scope["app"], self._weights.neurons)
                 except Exception as error:
-                    message = {"type": "lifespan.startup.failed", "message": f"riley: error: {first_line(error)}"}
+                    message = {"type": "lifespan.startup.failed", "message": f"riley: error: {one_line(error)}"}
             await send(message)
 
         await self._app(scope, receive, start_backend)
@@ -86,8 +87,7 @@ class Gateway:
         if method == "GET" and route == MODELS_ROUTE:
             return await self._models(scope, receive)
         if method == "GET" and route == MODULE_ROUTE:
-            config = self._config.model_dump(mode="json")
-            return JSONResponse({"model": self._settings.name, "sha256": self._weights.sha256, "config": config})
+            return self._module()
         if route == "/health" and self._weights.fault:
             raise self._weights.fault
         if method not in ("POST", "PUT", "PATCH"):
@@ -99,7 +99,7 @@ class Gateway:
             data = await read_body(request, self._weights_limit)
             return JSONResponse({"sha256": await self._weights.swap(data, request.query_params.get("sha256"))})
         data = await read_body(request, self._settings.limits.max_body_bytes)
-        if mentions(dict(request.query_params)):
+        if mentions(dict(request.query_params), ()):
             raise ApiError(400, f"{FIELD} goes in the JSON body, not in the URL", FIELD)
         if route == SCORE_ROUTE:
             return await self._score(_json_object(request, data))
@@ -126,20 +126,30 @@ class Gateway:
             return
         generates = PROMPT_FIELDS & body.keys() and not route.endswith(TOKENIZER_ROUTES)
         routes = " or ".join(self._backend.steerable_routes)
-        if mentions(body) or named_state(body, self._settings) is not None:
+        if mentions(body, self._config.dials) or named_state(body, self._settings) is not None:
             raise ApiError(400, f"this route cannot steer; send {FIELD} and named states to {routes}", FIELD)
         if generates and self._settings.default_state:
             raise ApiError(400, f"this route cannot apply the server's default {FIELD}; use {routes}", FIELD)
 
+    def _module(self) -> Response:
+        hashes = {"sha256": self._weights.sha256, "template_hash": self._backend.chat.template_hash}
+        return JSONResponse({"model": self._settings.name, **hashes, "config": self._config.model_dump(mode="json")})
+
     async def _models(self, scope: Scope, receive: Receive) -> Response:
-        status, headers, listing = await json_answer(self._app, scope, receive)
+        status, headers, content = await whole_answer(self._app, scope, receive)
         if status == 200:
+            listing = json.loads(content)
             base = listing["data"][0]
             named = self._settings.models.items()
             listing["data"] += [{**base, "id": name, "parent": base["id"], FIELD: state} for name, state in named]
-        return JSONResponse(listing, status, headers)
+            content = json.dumps(listing).encode()
+        return Response(content, status, headers)
 
     async def _score(self, body: dict[str, Any]) -> Response:
+        if unknown := body.keys() - {"model", "messages", "reply", FIELD}:
+            raise ApiError(400, f"unknown key {quote(min(unknown))}")
+        if body.get("model") not in (None, self._settings.name) and named_state(body, self._settings) is None:
+            raise ApiError(404, f"no model {quote(body['model'])}", "model")
         state, reply = requested_state(body, self._settings, self._config.dials), body.get("reply")
         if not (isinstance(reply, str) or (isinstance(reply, list) and all(type(token) is int for token in reply))):
             raise ApiError(400, "reply must be text or a list of token ids", "reply")

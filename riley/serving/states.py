@@ -6,28 +6,31 @@ from typing import Any
 from riley.errors import RileyError, quote, suggest
 from riley.serving.errors import ApiError
 from riley.serving.settings import ServerSettings
-from riley.state import Dial, State, parse_state
+from riley.state import FIELD, Dial, State, looks_like_state, parse_state
 
-FIELD = "emotion"
 # The second is vLLM's own place for a plugin's fields.
 SPELLINGS = (FIELD, f"vllm_xargs.{FIELD}")
 NESTS = ("vllm_xargs", "extra_body", "extra_args", "sampling_params")
+MAX_FIELDS = 1000
 
 
-def mentions(body: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def mentions(body: dict[str, Any], dials: Sequence[Dial], prefix: str = "") -> dict[str, Any]:
     """Every field that looks like a state, under its dotted path. vLLM would ignore most, and answer unsteered."""
+    if len(body) > MAX_FIELDS:
+        raise ApiError(400, f"the request has more than {MAX_FIELDS} fields")
     found = {}
     for key, value in body.items():
-        if key.strip().casefold().startswith(FIELD) and value is not None:
+        # A dial's name counts only with a number, since a dial may be called `stream` or `user`.
+        if value is not None and looks_like_state(key, dials if type(value) in (int, float) else ()):
             found[prefix + key] = value
         elif key in NESTS and isinstance(value, dict) and prefix.count(".") < 2:
-            found.update(mentions(value, f"{prefix}{key}."))
+            found.update(mentions(value, dials, f"{prefix}{key}."))
     return found
 
 
 def requested_state(body: dict[str, Any], settings: ServerSettings, dials: Sequence[Dial]) -> State:
     """The request's own `emotion`, or else that of its model, or else the server's default."""
-    given = mentions(body)
+    given = mentions(body, dials)
     if strays := given.keys() - set(SPELLINGS):
         raise ApiError(400, f"{quote(min(strays))} would be ignored; send a top-level field {FIELD!r}", FIELD)
     if len(given) > 1:

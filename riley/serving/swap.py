@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from riley.checkpoint import decode_weights, weights_hash
-from riley.errors import RileyError, first_line
+from riley.config import ServeConfig
+from riley.errors import RileyError, one_line
 from riley.neurons import Neurons
 from riley.serving.backend import Backend
 from riley.serving.errors import ApiError
@@ -18,13 +19,15 @@ logger = logging.getLogger(__name__)
 class WeightSwap:
     """Requests are counted here, and not in the engine, where a preempted one looks like one not yet begun."""
 
-    def __init__(self, backend: Backend, neurons: Neurons, timeout: float) -> None:
+    def __init__(self, backend: Backend, neurons: Neurons, limits: ServeConfig) -> None:
         self.neurons = neurons
         self.sha256 = weights_hash(neurons.state_dict())
         # Set when replicas may hold different weights, until a swap succeeds.
         self.fault: ApiError | None = None
         self._backend = backend
-        self._timeout = timeout
+        self._timeout = limits.swap_timeout
+        self._max_waiting = limits.max_queue
+        self._waiting = 0
         self._door = asyncio.Lock()
         self._running = 0
         self._idle = asyncio.Event()
@@ -32,11 +35,18 @@ class WeightSwap:
 
     @asynccontextmanager
     async def admitted(self) -> AsyncIterator[None]:
-        async with self._door:
-            if self.fault:
-                raise self.fault
-            self._running += 1
-            self._idle.clear()
+        if self._waiting >= self._max_waiting:
+            raise ApiError(429, "too many requests are waiting for a weight swap; try again shortly")
+        self._waiting += 1
+        try:
+            await self._door.acquire()
+        finally:
+            self._waiting -= 1
+        self._door.release()
+        if self.fault:
+            raise self.fault
+        self._running += 1
+        self._idle.clear()
         try:
             yield
         finally:
@@ -60,7 +70,7 @@ class WeightSwap:
                 await self._load(neurons)
             except Exception as error:
                 await self._roll_back()
-                raise self.fault or ApiError(503, f"{first_line(error)}; the old weights serve on") from error
+                raise self.fault or ApiError(503, f"{one_line(error)}; the old weights serve on") from error
             return self.sha256
 
     async def _load(self, neurons: Neurons) -> None:

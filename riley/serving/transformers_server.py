@@ -18,8 +18,7 @@ from riley.serving.errors import ApiError
 from riley.serving.gateway import Gateway
 from riley.serving.scheduler import Scheduler
 from riley.serving.settings import ServerSettings
-from riley.serving.states import FIELD
-from riley.state import State
+from riley.state import FIELD, State
 
 CHAT_ROUTE = "/v1/chat/completions"
 
@@ -29,6 +28,7 @@ class TransformersBackend:
 
     def __init__(self, engine: TransformersEngine, max_queue: int) -> None:
         self._engine = engine
+        self.chat = engine.chat
         self._max_queue = max_queue
         self._scoring = asyncio.Lock()  # one pass at a time, which bounds their memory
 

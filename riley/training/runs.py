@@ -43,9 +43,10 @@ def claim(folder: Path, recipe: dict[str, Any]) -> None:
     """Make sure that whatever the folder holds was made by this recipe."""
     path = folder / STAGE_FILE
     with PartialState().main_process_first():
-        if not path.exists():
-            if any(not entry.name.startswith(".") for entry in folder.glob("*")):
-                raise RileyError(f"{folder} holds files that no run wrote; choose another --out")
+        if not path.exists() and any(not entry.name.startswith(".") for entry in folder.glob("*")):
+            raise RileyError(f"{folder} holds files that no run wrote; choose another --out")
+        # A run that stopped before its first checkpoint has nothing to lose.
+        if not path.exists() or not (is_whole(folder) or last_checkpoint(folder)):
             write_json(path, {"format_version": RUN_FORMAT, "recipe": recipe})
     try:
         stored = json.loads(path.read_bytes())
@@ -54,7 +55,7 @@ def claim(folder: Path, recipe: dict[str, Any]) -> None:
     if stored["format_version"] > RUN_FORMAT:
         raise RileyError(f"{path} was written by a newer Riley; upgrade to carry on with it")
     if changed := [key for key, value in recipe.items() if stored["recipe"].get(key) != value]:
-        raise RileyError(f"{folder} was trained with other {' and '.join(changed)}; choose another --out")
+        raise RileyError(f"{folder} was trained with different {' and '.join(changed)}; choose another --out")
 
 
 def is_whole(folder: Path) -> bool:

@@ -116,9 +116,10 @@ class _Training:
     def _recipe(self, stage: Stage1Config | Stage2Config, start: Neurons | None) -> dict[str, Any]:
         """All that decides a stage's result, beside its data."""
         return {
-            "base weights": self.source.fingerprint(),
+            "base": [self.source.name, self.source.fingerprint()],
             "starting weights": weights_hash(start.state_dict()) if start else None,
-            "dials": [dial.name for dial in self.config.dials],
+            "dtype": self.config.dtype,
+            "dials": [dial.model_dump(mode="json") for dial in self.config.dials],
             "module settings": self.config.module.model_dump(),
             "stage settings": stage.model_dump(),
             "batch_size": self.config.sft.batch_size,

@@ -39,7 +39,7 @@ class SharedPromptTrainer(Quiet, SFTTrainer):
         rows = Dataset.from_dict({"example": range(len(examples))})
         super().__init__(
             model=model,
-            args=_arguments(config, stage, checkpoints, model.steered.device, evaluate=bool(held_out)),
+            args=_arguments(config, stage, checkpoints, model.steered.device, len(examples), evaluate=bool(held_out)),
             data_collator=lambda rows: {"replies": [reply for row in rows for reply in examples[row["example"]]]},
             train_dataset=rows,
             eval_dataset=rows,  # the trainer insists on one; `evaluate` does not read it
@@ -86,9 +86,15 @@ def micro_batch_size(config: RunConfig) -> int:
 
 
 def _arguments(
-    config: RunConfig, stage: Stage1Config | Stage2Config, checkpoints: Path, device: torch.device, evaluate: bool
+    config: RunConfig,
+    stage: Stage1Config | Stage2Config,
+    checkpoints: Path,
+    device: torch.device,
+    rows: int,
+    evaluate: bool,
 ) -> SFTConfig:
     micro = micro_batch_size(config)
+    steps = config.sft.max_steps or stage.epochs * rows / config.sft.batch_size
     arguments = SFTConfig(
         output_dir=str(checkpoints),
         per_device_train_batch_size=micro,
@@ -96,7 +102,8 @@ def _arguments(
         num_train_epochs=stage.epochs,
         max_steps=config.sft.max_steps or -1,
         learning_rate=stage.learning_rate,
-        warmup_steps=WARMUP_SHARE,
+        # Warm-up starts at a rate of zero, which a very short run cannot afford.
+        warmup_steps=WARMUP_SHARE if steps * WARMUP_SHARE >= 1 else 0,
         lr_scheduler_type="linear",
         seed=config.seed,
         save_steps=config.sft.save_steps,

@@ -75,7 +75,7 @@ def test_a_preempted_request_does_not_resume_from_its_own_tokens_cached_unsteere
         if not preempted and scheduler.running and scheduler.running[0].num_output_tokens == 5:
             preempted.append(scheduler.running.pop())
             scheduler._preempt_request(preempted[0], time.monotonic())
-            scheduler.prev_step_scheduled_req_ids.clear()
+            getattr(scheduler, "prev_step_scheduled_req_ids", set()).clear()  # as vLLM 0.32 itself does
         step()
 
     monkeypatch.setattr(engine, "_step", preempt_midway)

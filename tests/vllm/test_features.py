@@ -13,7 +13,8 @@ from riley import RileyError
 from riley.base.architecture import MODEL_TYPES
 from riley.config import Sampling
 from riley.engines.protocol import Continuation, Request
-from riley.engines.vllm import launch, worker
+from riley.engines.vllm import launch
+from riley.engines.vllm.router import Router
 from riley.engines.vllm.support import UNSUPPORTED_MODEL_TYPES, check_version
 from tests import reference
 from tests.engine_contract import GREEDY, replies_to
@@ -50,20 +51,24 @@ def test_each_architecture_agrees(tmp_path, model_type):
 @pytest.mark.parametrize("model_type", ["qwen3", "llama", "gemma3_text"])
 def test_a_compiled_model_steers_and_takes_new_weights(tmp_path, model_type):
     oracle = tiny_oracle(tmp_path, model_type)
-    engine, retrained = start(oracle.folder, enforce_eager=False), oracle.retrained()
+    # One of the kernels that it would warm up does not run in Triton's interpreter.
+    engine = start(oracle.folder, enforce_eager=False, kernel_config={"enable_jit_warmup": False})
+    retrained = oracle.retrained()
     assert engine.llm.llm_engine.vllm_config.compilation_config.mode > 0
     assert_steers(engine, oracle)
     engine.load_weights(retrained.state_dict())
     assert_steers(engine, oracle, retrained)
 
 
+@pytest.mark.v2
 def test_the_module_is_in_the_compile_caches_key(oracle):
     """A CPU never loads a cached graph, so this reads the key that a GPU would."""
+    from vllm.compilation.caching import aot_compile_hash_factors
     from vllm.engine.arg_utils import EngineArgs
 
     def key(config):
         arguments = launch.engine_arguments(config, None, {}) if config else {"model": oracle.neurons.config.base_model}
-        return EngineArgs(**arguments, **OPTIONS).create_engine_config().compute_hash()
+        return str(aot_compile_hash_factors(EngineArgs(**arguments, **OPTIONS).create_engine_config()))
 
     config = oracle.neurons.config
     assert key(config) == key(config.model_copy())
@@ -173,7 +178,13 @@ def test_it_does_not_start_without_its_plugin_or_on_an_untested_release(oracle, 
         check_version("0.37.0")
 
 
-def test_it_does_not_start_if_the_neurons_have_no_effect(oracle, monkeypatch):
-    monkeypatch.setattr(worker, "add_neurons", lambda *_: None)
+@pytest.mark.parametrize("broken", ["always", "in decode steps"])
+def test_it_does_not_start_if_the_neurons_have_no_effect(oracle, monkeypatch, broken):
+    route = Router.route
+
+    def lose_states(router, rows, token_counts, positions):
+        route(router, rows * (broken != "always" and token_counts.max() > 1), token_counts, positions)
+
+    monkeypatch.setattr(Router, "route", lose_states)
     with pytest.raises(RileyError, match="not serving unsteered"):
         start(oracle.folder)

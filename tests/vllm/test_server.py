@@ -10,6 +10,7 @@ from riley.engines.remote import RemoteEngine
 from tests import servers
 from tests.reference import AGREE
 from tests.server_contract import CHAT, MESSAGE, ServerContract, ask, assert_refused, body, tokens_of
+from tests.servers import wait_until
 from tests.vllm.harness import BLOCK, FLAGS, SPAWNED, tiny_oracle
 
 SCHEMA = {"type": "object", "properties": {"say": {"type": "string", "maxLength": 30}}, "required": ["say"]}
@@ -17,7 +18,9 @@ SCHEMA["additionalProperties"] = False
 
 
 def vllm_server(folder, module, *flags):
-    return servers.serving(folder, module, *FLAGS, *servers.guarded(folder), *flags, environment=SPAWNED)
+    return servers.serving(
+        folder, module, *FLAGS, *servers.guarded(folder), *flags, environment=SPAWNED | {"VLLM_API_KEY": "overridden"}
+    )
 
 
 def ask_under_grammar(server, oracle, **options):
@@ -63,6 +66,14 @@ class TestVllmServer(ServerContract):
             logprobs = [logprob for part in parts for logprob in part.logprobs.token_logprobs]
             oracle.check(MESSAGE, "irritation=0.7", [token for part in parts for token in part.token_ids], logprobs)
 
+    @pytest.mark.parametrize(
+        "option", [{"use_beam_search": True}, {"echo": True, "logprobs": 0}, {"prompt_logprobs": 0}]
+    )
+    def test_an_option_that_cannot_steer_takes_no_emotion(self, server, option):
+        request = {"model": servers.NAME, "prompt": "Hello there", "max_tokens": 1, **option}
+        assert server.request("POST", "/v1/completions", json=request).is_success
+        assert_refused(server.request("POST", "/v1/completions", json={**request, "emotion": {"joy": 1}}))
+
     def test_response_format(self, server, oracle):
         response_format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": SCHEMA}}
         choice = ask_under_grammar(server, oracle, response_format=response_format)
@@ -95,6 +106,15 @@ class TestTransformersServer(ServerContract):
         folder = tmp_path_factory.mktemp("transformers")
         with servers.serving(folder, "smollm2-135m", "--engine", "transformers", *servers.guarded(folder)) as server:
             yield server
+
+
+def test_data_parallel_front_ends_all_steer(tmp_path):
+    """Without a swap key, vLLM starts an API server process for each replica."""
+    oracle = tiny_oracle(tmp_path, "qwen3")
+    with servers.serving(tmp_path, oracle.folder, *FLAGS, "--data-parallel-size", 2, environment=SPAWNED) as server:
+        wait_until(lambda: server.log.read_text().count("Application startup complete") == 2)
+        for _ in range(8):
+            oracle.check(MESSAGE, "joy=1", *tokens_of(ask(server.client(), extra={"emotion": "joy=1"}).choices))
 
 
 @pytest.mark.v2

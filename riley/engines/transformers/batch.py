@@ -11,7 +11,7 @@ from riley.engines.protocol import FinishReason
 from riley.engines.transformers.cache import RowCache
 from riley.engines.transformers.sampler import sample
 from riley.neurons import Neurons
-from riley.prefix import Prefixes, Tokens, passes, prefill
+from riley.prefix import Prefixes, Tokens, prefill, prefill_groups
 from riley.steered import SteeredModel, Steering
 
 # The logits of more rows cost memory and gain no speed.
@@ -49,7 +49,7 @@ class Batch:
         self._running: list[Row] = []
 
     def add(self, request: EncodedRequest) -> Row:
-        row = Row(request, Random(request.sampling.seed))
+        row = Row(request, Random(request.sampling.for_row(0).seed))  # Random would drop a seed's sign
         self._waiting.setdefault(request.prompt, []).append(row)
         return row
 
@@ -86,7 +86,7 @@ class Batch:
     def _prefill_next(self) -> bool:
         self._prefixes = None
         while self._waiting and not self._ready:
-            prompts = next(passes(self._waiting, len))
+            prompts = next(prefill_groups(self._waiting))
             self._ready.extend(row for p in prompts for row in self._waiting.pop(p) if not row.finish_reason)
         if self._ready:
             self._prefixes = prefill(self._model, (row.request.prompt for row in self._ready))

@@ -36,6 +36,10 @@ class TransformersEngine:
         return self.neurons.config
 
     @property
+    def template_hash(self) -> str:
+        return self.chat.template_hash
+
+    @property
     def weights_hash(self) -> str:
         return weights_hash(self.neurons.state_dict())
 

@@ -11,7 +11,7 @@ from riley.checkpoint import encode_weights, find_module, load_module, weights_h
 from riley.config import DEFAULT_PRESET, ModuleConfig
 from riley.engines.encoding import RequestEncoder
 from riley.engines.protocol import Continuation, Reply, Request, check_each
-from riley.engines.vllm import jobs, launch
+from riley.engines.vllm import jobs, launch, probe
 from riley.neurons import Neurons
 
 
@@ -28,9 +28,14 @@ class VllmEngine:
         self._finished: dict[str, Any] = {}
         self.llm = LLM(**{**options, **launch.engine_arguments(self._config, base, options)})
         try:
-            self.encoder = RequestEncoder(self._config, launch.chat_format(self.llm.model_config, self._config))
+            chat = launch.chat_format(
+                self.llm.model_config, self._config.chat_template_kwargs, options.get("chat_template")
+            )
+            self.encoder = RequestEncoder(self._config, chat)
+            self.load_weights(probe.neurons(self._config).state_dict())
+            [reply] = self.generate([probe.request(self._config)])
+            probe.check(reply.logprobs, *self.score(probe.continuations(self._config, reply.token_ids)))
             self._hash = self.load_weights(neurons.state_dict())
-            jobs.check_steers(neurons, self.score(jobs.probes(neurons)))
         except BaseException:
             self.close()
             raise
@@ -38,6 +43,10 @@ class VllmEngine:
     @property
     def config(self) -> ModuleConfig:
         return self._config
+
+    @property
+    def template_hash(self) -> str:
+        return self.encoder.chat.template_hash
 
     @property
     def weights_hash(self) -> str:

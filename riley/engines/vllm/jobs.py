@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from riley.engines.encoding import EncodedRequest, RequestEncoder
-from riley.engines.protocol import Continuation
 from riley.engines.vllm import wire
 from riley.errors import RileyError
-from riley.neurons import Neurons
 from riley.prefix import SteeredReply
 from riley.prompts import first_steered_position
 
@@ -51,19 +49,6 @@ def scores(job: Job, output: Any) -> list[float]:
 
 def chosen_logprobs(tokens: Sequence[int], logprobs: Sequence[Any]) -> list[float]:
     return [candidates[token].logprob for token, candidates in zip(tokens, logprobs, strict=True)]
-
-
-def probes(neurons: Neurons) -> list[Continuation]:
-    """One text with all dials at 0 and at 1, for `check_steers`."""
-    full = {dial.name: 1.0 for dial in neurons.config.dials}
-    return [Continuation("Hello", emotion, "Hello! How are you?") for emotion in (None, full)]
-
-
-def check_steers(neurons: Neurons, probe_scores: Sequence[list[float]]) -> None:
-    """The last guard against a stale graph, or a model that goes round its MLPs' `forward`."""
-    trained = any(neurons.at(layer.number).banks.any() for layer in neurons.config.layers)
-    if trained and probe_scores[0] == probe_scores[1]:
-        raise RileyError("vLLM started, but the module has no effect on its output; not serving unsteered")
 
 
 def _job(tokens: Sequence[int], **settings: Any) -> Job:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 from riley.base.loading import BaseSource
@@ -15,6 +16,7 @@ from riley.prompts import ChatFormat
 
 PLUGIN_NAME = "riley"
 WORKER_EXTENSION = "riley.engines.vllm.worker.WorkerExtension"
+RAY_VARIABLES = "VLLM_RAY_EXTRA_ENV_VARS_TO_COPY"
 # Left unset, vLLM reports usage, and its processes listen for each other on the machine's network address.
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
 ONE_MACHINE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -28,6 +30,8 @@ def switch_on() -> None:
     if PLUGIN_NAME not in os.environ.get("VLLM_PLUGINS", PLUGIN_NAME).split(","):
         raise RileyError(f"VLLM_PLUGINS leaves out {PLUGIN_NAME}, so vLLM could not steer")
     os.environ[plugin.SWITCH] = "1"
+    for_ray = os.environ.get(RAY_VARIABLES, "").split(",")
+    os.environ[RAY_VARIABLES] = ",".join(sorted({*for_ray, plugin.SWITCH} - {""}))
     # Whoever names this machine's address is joining it to others.
     for name, value in {**ENVIRONMENT, **({} if "VLLM_HOST_IP" in os.environ else ONE_MACHINE)}.items():
         os.environ.setdefault(name, value)
@@ -50,9 +54,10 @@ def engine_arguments(config: ModuleConfig, base: str | None, given: Mapping[str,
     }
 
 
-def chat_format(model_config: Any, config: ModuleConfig) -> ChatFormat:
+def chat_format(model_config: Any, template_kwargs: Mapping[str, Any], template: str | None) -> ChatFormat:
+    """`template` is vLLM's --chat-template: a file, or the template itself."""
     tokenizer = BaseSource(model_config.tokenizer, model_config.tokenizer_revision).tokenizer()
+    if template is not None:
+        tokenizer.chat_template = template if "{" in template else Path(template).read_text(encoding="utf-8")
     eos = model_config.try_get_generation_config().get("eos_token_id")
-    return ChatFormat(
-        tokenizer, config.chat_template_kwargs, model_config.max_model_len, model_config.get_vocab_size(), eos
-    )
+    return ChatFormat(tokenizer, template_kwargs, model_config.max_model_len, model_config.get_vocab_size(), eos)
