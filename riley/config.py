@@ -38,7 +38,7 @@ class Settings(BaseModel):
 
 class Sampling(Settings):
     max_new_tokens: PositiveInt = Field(256, description="the most tokens in a reply")
-    temperature: float = Field(0.7, ge=0, description="0 is greedy")
+    temperature: float = Field(0.5, ge=0, description="0 is greedy")
     top_p: float = Field(0.9, gt=0, le=1, description="sample from the likeliest tokens with this much mass")
     seed: int | None = Field(None, ge=-(2**63), lt=2**63, description="makes sampling repeatable")
 
@@ -94,14 +94,14 @@ class ModuleShape(Settings):
 
 
 class Stage1Config(Settings):
-    epochs: PositiveFloat = Field(2, description="passes over the replies with one dial")
+    epochs: PositiveFloat = Field(1, description="passes over the replies with one dial")
     learning_rate: PositiveFloat = Field(0.05, description="peak rate, relative to the base's activations")
 
 
 class Stage2Config(Settings):
     epochs: PositiveFloat = Field(1, description="passes over the replies with several dials")
     learning_rate: PositiveFloat = Field(0.02, description="peak rate, relative to the base's activations")
-    replay: int = Field(1, ge=0, description="one-dial replies kept per conversation, against forgetting")
+    replay: int = Field(2, ge=0, description="one-dial replies kept per conversation, against forgetting")
 
 
 class SftConfig(Settings):
@@ -111,7 +111,7 @@ class SftConfig(Settings):
     micro_batch_size: PositiveInt = Field(4, description="most conversations in one forward pass")
     max_steps: PositiveInt | None = Field(None, description="updates per stage, in place of epochs")
     save_steps: PositiveInt = Field(25, description="updates between checkpoints")
-    eval_steps: PositiveInt = Field(170, description="updates between measurements of held-out loss")
+    eval_steps: PositiveInt = Field(340, description="updates between measurements of held-out loss")
     eval_conversations: PositiveInt = Field(120, description="most conversations in that measurement")
 
 

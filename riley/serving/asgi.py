@@ -1,6 +1,5 @@
 """Reading and replacing bodies, for a middleware that must leave streaming and disconnects as they are."""
 
-
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope

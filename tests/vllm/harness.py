@@ -5,7 +5,8 @@ from tests.oracle import Oracle
 BLOCK = 32
 OPTIONS = {"dtype": "float32", "enforce_eager": True, "block_size": BLOCK, "max_model_len": 256}
 FLAGS = ["--engine", "vllm", "--dtype", "float32", "--enforce-eager", "--block-size", BLOCK, "--max-model-len", 1024]
-SPAWNED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "OMP_NUM_THREADS": "1", "VLLM_CPU_SIM_MULTI_NUMA": "1"}
+# Set at all, the last lets several replicas share one NUMA node.
+SPAWNED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "OMP_NUM_THREADS": "1", "VLLM_CPU_SIM_MULTI_NUMA": "0"}
 
 
 _running = []
