@@ -2,33 +2,27 @@
 
 import copy
 import statistics
-import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from peft import LoraConfig, get_peft_model
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from benchmarks.timing import interleave, report
 from riley.config import ModuleConfig, load_config
 from riley.engines.vllm.router import Router
 from riley.engines.vllm.worker import neuron_dtype
 from riley.neurons import Neurons
-from riley.prefix import SteeredReply, prefill, reply_logprobs, score_replies
+from riley.prefix import SteeredReply, score_replies
 from riley.state import state_vector
 from riley.steered import SteeredModel
 from riley.training.calibration import calibrate
 
 QWEN3_8B = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_key_value_heads": 8}
 BATCHES = (1, 32, 256)
-GROUPS = 4
 RECIPE = load_config("qwen3-8b")
 
 
@@ -139,49 +133,6 @@ def decode_share(base: Any, neurons: Neurons, batch: int) -> None:
     print(f"  batch {batch:3}: products {floor:.0f} us; {', '.join(added)}")
 
 
-@torch.enable_grad()
-def compare_updates(base: Any, neurons: Neurons) -> None:
-    """The passes of one policy update with a KL term: policy, frozen reference, backward. No sampling or judging.
-
-    The peer is a LoRA of equal size at the same layers, on whole sequences, with logits at reply positions only.
-    """
-    groups = random_replies(GROUPS)
-    replies = [replace(group, tokens=np.roll(group.tokens, n).tolist()) for group in groups for n in range(8)]
-    model, policy = SteeredModel(base), copy.deepcopy(neurons).requires_grad_()
-    layers = [layer.number - 1 for layer in neurons.config.layers]
-    lora = LoraConfig(r=16, target_modules=["gate_proj", "up_proj", "down_proj"], layers_to_transform=layers)
-    peer = get_peft_model(base, lora)
-    assert peer.get_nb_trainable_parameters()[0] == sum(weight.numel() for weight in policy.parameters())
-    sequences = torch.tensor([[*reply.prompt, *reply.tokens] for reply in replies], device="cuda")
-
-    def ours() -> tuple[Tensor, Tensor]:
-        prefixes = prefill(model, (reply.prompt for reply in replies))
-        with torch.no_grad():
-            reference = reply_logprobs(model, neurons, prefixes, replies)
-        return reply_logprobs(model, policy, prefixes, replies), reference
-
-    def theirs() -> tuple[Tensor, Tensor]:
-        def logprobs() -> Tensor:
-            logits = peer(input_ids=sequences[:, :-1], logits_to_keep=48, use_cache=False).logits
-            return -cross_entropy(logits.flatten(0, 1).float(), sequences[:, -48:].flatten(), reduction="none")
-
-        with torch.no_grad(), peer.disable_adapter():
-            reference = logprobs()
-        return logprobs(), reference
-
-    def update(passes: Callable[[], tuple[Tensor, Tensor]], number: int) -> dict[str, float]:
-        torch.cuda.reset_peak_memory_stats()
-        start = time.perf_counter()
-        logprobs, reference = passes()
-        ((reference - logprobs).exp() - reference).mean().backward()
-        torch.cuda.synchronize()
-        return {"updates/s": 1 / (time.perf_counter() - start), "peak GiB": torch.cuda.max_memory_allocated() / 2**30}
-
-    contestants = {"LoRA": theirs, "LoRA (control)": theirs, "Riley": ours}
-    figures = interleave({name: partial(update, passes) for name, passes in contestants.items()}, rounds=5)
-    report(f"policy update passes: {GROUPS} prompts of 150 tokens, 8 replies of 48 each", figures, "LoRA")
-
-
 @torch.no_grad()
 def main() -> None:
     print(torch.cuda.get_device_name(), "with torch", torch.__version__)
@@ -194,7 +145,6 @@ def main() -> None:
     print("time that routing and the neurons add to a decode step, in CUDA graphs")
     for batch in BATCHES:
         decode_share(base, served, batch)
-    compare_updates(base, neurons)
 
 
 if __name__ == "__main__":

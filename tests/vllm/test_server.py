@@ -46,6 +46,8 @@ class TestVllmServer(ServerContract):
     @classmethod
     def server(cls, tmp_path_factory):
         tools = ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+        # Given the chance, this small model fills its JSON with blank lines.
+        tools += ["--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}']
         with vllm_server(tmp_path_factory.mktemp("vllm"), "smollm2-135m", *tools) as server:
             yield server
 
