@@ -18,8 +18,8 @@ test-vllm: .venv-vllm/installed
 	PYTHONPATH=$(CURDIR)/.venv-vllm/official .venv-vllm/bin/pytest tests/vllm -m v2
 
 bench: setup .venv-vllm/installed
-	$(BIN)/python -m benchmarks.generation
-	VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
+	$(BIN)/python -m benchmarks.generation --dtype bfloat16
+	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
 		.venv-vllm/bin/python -m benchmarks.serving --dtype bfloat16 --block-size 32
 
 lint: setup
