@@ -8,7 +8,7 @@ from riley.checkpoint import weights_hash
 from riley.config import ModuleConfig
 from riley.engines.encoding import EncodedRequest, RequestEncoder
 from riley.engines.protocol import Continuation, Reply, Request, check_each
-from riley.engines.transformers.batch import Batch
+from riley.engines.transformers.batch import Batch, Row
 from riley.neurons import Neurons
 from riley.prefix import neighbourly, score_replies
 from riley.prompts import ChatFormat, TextStream
@@ -67,8 +67,7 @@ class TransformersEngine:
         while rows := batch.step():
             for row in rows:
                 if row.finish_reason:
-                    text = self.chat.decode(row.token_ids)
-                    yield Reply(indices.pop(row), text, row.token_ids, row.logprobs, row.finish_reason)
+                    yield self._reply(indices.pop(row), row)
 
     def _pieces(self, batch: Batch, request: EncodedRequest) -> Iterator[str | Reply]:
         row, stream = batch.add(request), TextStream(self.chat)
@@ -76,7 +75,11 @@ class TransformersEngine:
             batch.step()
             if piece := stream.push(row.token_ids[-1], last=row.finish_reason is not None):
                 yield piece
-        yield Reply(0, self.chat.decode(row.token_ids), row.token_ids, row.logprobs, row.finish_reason)
+        yield self._reply(0, row)
+
+    def _reply(self, index: int, row: Row) -> Reply:
+        assert row.finish_reason is not None
+        return Reply(index, self.chat.decode(row.token_ids), row.token_ids, row.logprobs, row.finish_reason)
 
 
 def _affordable_kv_tokens(model: SteeredModel) -> int:

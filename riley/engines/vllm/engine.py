@@ -35,7 +35,7 @@ class VllmEngine:
             self.load_weights(probe.neurons(self._config).state_dict())
             [reply] = self.generate([probe.request(self._config)])
             probe.check(reply.logprobs, *self.score(probe.continuations(self._config, reply.token_ids)))
-            self._hash = self.load_weights(neurons.state_dict())
+            self.load_weights(neurons.state_dict())
         except BaseException:
             self.close()
             raise

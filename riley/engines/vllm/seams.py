@@ -78,8 +78,9 @@ def _keep_steered_blocks_private() -> None:
         keys, next_media = stock_keys(request, start, end, *args, **kwargs)
         first = wire.steered_from(request.sampling_params, request.num_prompt_tokens)
         if first is not None and end > first:
-            # Not the request's id, which a client can choose.
-            keys = (*(keys or ()), ("riley", vars(request).setdefault("riley_key", uuid.uuid4().hex)))
+            if not hasattr(request, "riley_key"):
+                request.riley_key = uuid.uuid4().hex  # not the request's id, which a client can choose
+            keys = (*(keys or ()), ("riley", request.riley_key))
         return keys, next_media
 
     kv_cache_utils.generate_block_hash_extra_keys = extra_keys

@@ -1,12 +1,14 @@
 """How a module and a request's state travel inside vLLM."""
 
+from functools import cache
 from typing import Any
 
 from riley.config import ModuleConfig
 from riley.prompts import first_steered_position
+from riley.state import FIELD
 
 # Keys of SamplingParams.extra_args, which is `vllm_xargs` over HTTP.
-EMOTION = "emotion"
+EMOTION = FIELD
 EMOTION_FROM = "emotion_from"  # the first steered position, where a prompt ends in a reply to be scored
 
 CONFIG_KEY = "riley"
@@ -19,11 +21,13 @@ def additional_config(config: ModuleConfig) -> dict[str, Any]:
 
 def module_config(vllm_config: Any) -> ModuleConfig | None:
     settings = vllm_config.additional_config
-    return ModuleConfig.model_validate_json(settings[CONFIG_KEY]) if is_steered(vllm_config) else None
+    return _parse_config(settings[CONFIG_KEY]) if isinstance(settings, dict) and CONFIG_KEY in settings else None
 
 
-def is_steered(vllm_config: Any) -> bool:
-    return isinstance(vllm_config.additional_config, dict) and CONFIG_KEY in vllm_config.additional_config
+@cache
+def _parse_config(text: str) -> ModuleConfig:
+    """Cached, since every request is checked against it."""
+    return ModuleConfig.model_validate_json(text)
 
 
 def extra_args(sampling_params: Any) -> dict[str, Any]:
