@@ -8,7 +8,8 @@ import pytest
 
 from riley import RileyError
 from riley.data.corpus import load_corpus
-from riley.evaluation.phrases import commonest_phrase, uses_any, words
+from riley.evaluation.tasks.capability import is_json
+from riley.text import commonest_phrase, uses_any, words
 from tests.tiny import DIALS
 
 NAMES = [dial.name for dial in DIALS]
@@ -21,7 +22,10 @@ TRAINED = [reply.state for dialogue in CORPUS if dialogue.split == "train" for r
 def test_size_and_variety():
     assert Counter(dialogue.split for dialogue in CORPUS) == {"train": 1360, "development": 120, "test": 120}
     assert len({" ".join(words(dialogue.messages[-1]["content"])) for dialogue in CORPUS}) == 1600
-    assert len({reply.text for reply in EMOTIONAL}) == 9600
+    # Asked for JSON alone, every state has the same answer.
+    prose = [reply.text for reply in EMOTIONAL if not is_json(reply.text)]
+    assert len(EMOTIONAL) == 9600
+    assert len(set(prose)) == len(prose) > 9500
     assert all([not reply.state for reply in dialogue.replies].count(True) == 1 for dialogue in CORPUS)
     assert 0.25 <= sum(dialogue.messages[0]["role"] == "system" for dialogue in CORPUS) / 1600 < 0.3
     assert sum(len(dialogue.messages) > 2 for dialogue in CORPUS) / 1600 > 0.3
