@@ -1,7 +1,5 @@
 """A module on disk: riley_config.json and riley_model.safetensors, in one folder."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from riley.config import MODULE_FORMAT, ModuleConfig, preset_names
 from riley.errors import RileyError, located, one_line, suggest
-from riley.store import atomic_write, write_json
+from riley.store import atomic_write, bytes_hash, read_versioned, write_json
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,16 +60,8 @@ def _download(repo_id: str) -> Path:
 
 def read_config(folder: Path) -> ModuleConfig:
     path = folder / CONFIG_FILE
+    values = read_versioned(path, MODULE_FORMAT)
     with located(path):
-        try:
-            values = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise RileyError(f"truncated or damaged: {error}") from None
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if not isinstance(version, int) or version < 1:
-            raise RileyError("it has no valid format_version")
-        if version > MODULE_FORMAT:
-            raise RileyError(f"format version {version} is newer than this Riley's {MODULE_FORMAT}; upgrade Riley")
         return ModuleConfig.parse(values)
 
 
@@ -106,7 +96,7 @@ def encode_weights(tensors: "Mapping[str, Tensor]") -> bytes:
 
 def weights_hash(tensors: "Mapping[str, Tensor]") -> str:
     """The SHA-256 of the weights file that holds these tensors."""
-    return hashlib.sha256(encode_weights(tensors)).hexdigest()
+    return bytes_hash(encode_weights(tensors))
 
 
 def save_module(neurons: "Neurons", folder: Path) -> None:

@@ -1,25 +1,92 @@
-"""Sentence encoders."""
+"""Text encoders: for meaning, and for emotion."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from riley.base.loading import BaseSource, only_errors_logged, pick_device
+from riley.base.packing import ENCODER_PROJECTIONS, pack_weights
 from riley.errors import RileyError, one_line
+from riley.store import Store, cached, digest
 
-MPNET = "sentence-transformers/all-mpnet-base-v2"
+BATCH = 32
 
 
-class SentenceEncoder:
-    def __init__(self, name: str = MPNET, device: str | None = None) -> None:
-        try:
-            self._model = SentenceTransformer(name, device=device, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise RileyError(f"cannot load the encoder {name}: {one_line(error)}") from error
+def load_pretrained(kind: Any, name: str, revision: str | None = None, **options: Any) -> tuple[Any, Any]:
+    """A tokenizer, and a model of one of transformers' Auto classes, in fp32."""
+    common = {"revision": revision, "trust_remote_code": False}
+    try:
+        # transformers would print a table of the pretraining heads that are left behind.
+        with only_errors_logged():
+            model = kind.from_pretrained(name, dtype=torch.float32, **common, **options)
+        return AutoTokenizer.from_pretrained(name, **common), model.eval()
+    except (OSError, ValueError) as error:
+        raise RileyError(f"cannot load the encoder {name}: {one_line(error)}") from error
+
+
+class Encoder:
+    """A vector for each text, kept in the store. The model is loaded only when some text is new."""
+
+    def __init__(self, name: str, device: str | None, store: Store) -> None:
+        self.name = name
+        self._source = BaseSource(name, role="encoder").pinned()
+        self._identity = digest(type(self).__name__, self._source.fingerprint())
+        self._device = pick_device(device)
+        self._store = store
+        self._model: Any = None
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A unit vector for each text."""
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        vectors = self._model.encode(list(distinct), normalize_embeddings=True, show_progress_bar=False)
-        return vectors[[distinct[text] for text in texts]]
+        ordered = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches pad little
+        keys = [digest(self._identity, text) for text in ordered]
+        vectors = dict(zip(ordered, cached(self._store, keys, ordered, self._vectors, "encoding", BATCH), strict=True))
+        return np.array([vectors[text] for text in texts], dtype=np.float32)
+
+    def _vectors(self, texts: list[str]) -> list[list[float]]:
+        if self._model is None:
+            self._model = self._load()
+            pack_weights(self._model, ENCODER_PROJECTIONS)
+        with torch.inference_mode():
+            return self._encode(texts).double().round(decimals=6).tolist()
+
+    def _load(self) -> Any:
+        raise NotImplementedError
+
+    def _encode(self, texts: list[str]) -> torch.Tensor:
+        raise NotImplementedError
+
+
+class SentenceEncoder(Encoder):
+    """Unit vectors from a sentence-transformers model."""
+
+    def _load(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        source = self._source
+        try:
+            return SentenceTransformer(
+                source.name, revision=source.revision, device=str(self._device), trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise RileyError(f"cannot load the encoder {self.name}: {one_line(error)}") from error
+
+    def _encode(self, texts: list[str]) -> torch.Tensor:
+        return self._model.encode(
+            texts, normalize_embeddings=True, convert_to_tensor=True, show_progress_bar=False
+        ).cpu()
+
+
+class LabelEncoder(Encoder):
+    """The probability of each label of a multi-label classifier, such as GoEmotions' 28."""
+
+    def _load(self) -> Any:
+        source = self._source
+        self._tokenizer, model = load_pretrained(AutoModelForSequenceClassification, source.name, source.revision)
+        return model.to(self._device)
+
+    def _encode(self, texts: list[str]) -> torch.Tensor:
+        batch = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._device)
+        return self._model(**batch).logits.sigmoid().cpu()

@@ -7,6 +7,8 @@ import openai
 
 from riley.errors import RileyError, one_line
 
+NO_KEY = "none"
+
 
 class Rejected(RileyError):
     """The request was at fault, and not the endpoint or the key."""
@@ -14,7 +16,7 @@ class Rejected(RileyError):
 
 def client(base_url: str, api_key: str | None) -> openai.OpenAI:
     # Given no key, the client would send OPENAI_API_KEY to whatever server this is.
-    return openai.OpenAI(base_url=base_url, api_key=api_key or "none", organization="", project="")
+    return openai.OpenAI(base_url=base_url, api_key=api_key or NO_KEY, organization="", project="")
 
 
 @contextmanager
@@ -22,9 +24,16 @@ def calling(endpoint: openai.OpenAI) -> Iterator[None]:
     """Failures that outlast the client's own retries, as one clear line."""
     try:
         yield
-    except openai.APIStatusError as error:
-        cause = error.body.get("message") if isinstance(error.body, dict) else None
-        kind = Rejected if error.status_code in (400, 413, 422) else RileyError
-        raise kind(f"{endpoint.base_url} answered {error.status_code}: {cause or one_line(error)}") from None
     except openai.APIError as error:
-        raise RileyError(f"{endpoint.base_url}: {one_line(error)}") from None
+        rejected = isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
+        raise (Rejected if rejected else RileyError)(describe(endpoint, error)) from None
+
+
+def describe(endpoint: openai.OpenAI, error: openai.APIError) -> str:
+    """Without the key, which some servers quote, or a password in the URL."""
+    url = endpoint.base_url.copy_with(userinfo=b"")
+    cause = str((error.body.get("message") if isinstance(error.body, dict) else None) or one_line(error))
+    if endpoint.api_key != NO_KEY:
+        cause = cause.replace(endpoint.api_key, "[the key]")
+    status = f" answered {error.status_code}" if isinstance(error, openai.APIStatusError) else ""
+    return f"{url}{status}: {cause}"

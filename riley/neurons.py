@@ -3,6 +3,8 @@
     a = silu(G h) * (U h)
     term = cap(sum_k s_k W_k a)
 
+A module of emotion vectors adds `s @ V` instead.
+
 Shape suffixes: T tokens, H hidden size, N neurons, K state values.
 """
 
@@ -25,6 +27,8 @@ MAX_WEIGHT = 1e6
 class NeuronLayer(nn.Module):
     def __init__(self, config: ModuleConfig, layer: SteeredLayer) -> None:
         super().__init__()
+        assert config.neurons is not None
+        assert config.cap is not None
         self.limit = config.cap * layer.residual_norm
         self.gate_up = nn.Parameter(torch.zeros(2 * config.neurons, config.hidden_size, dtype=torch.float32))
         self.banks = nn.Parameter(
@@ -42,20 +46,31 @@ class NeuronLayer(nn.Module):
         return (term_TH * excess_T1.clamp(min=1).rsqrt()).to(hidden_TH.dtype)
 
 
+class VectorLayer(nn.Module):
+    def __init__(self, config: ModuleConfig, layer: SteeredLayer) -> None:
+        super().__init__()
+        self.vectors = nn.Parameter(torch.zeros(len(config.dials), config.hidden_size, dtype=torch.float32))
+
+    def forward(self, hidden_TH: Tensor, states_TK: Tensor) -> Tensor:
+        """Valence and arousal have no vectors."""
+        return (states_TK[:, : len(self.vectors)].to(self.vectors.dtype) @ self.vectors).to(hidden_TH.dtype)
+
+
 class Neurons(nn.Module):
-    """A module: its config, and a `NeuronLayer` under each steered layer's number."""
+    """A module: its config, and a `NeuronLayer` or a `VectorLayer` under each steered layer's number."""
 
     def __init__(self, config: ModuleConfig) -> None:
         super().__init__()
         self.config = config
-        self.layers = nn.ModuleDict({str(layer.number): NeuronLayer(config, layer) for layer in config.layers})
+        kind = NeuronLayer if config.kind == "neurons" else VectorLayer
+        self.layers = nn.ModuleDict({str(layer.number): kind(config, layer) for layer in config.layers})
 
     @classmethod
     def untrained(cls, config: ModuleConfig, seed: int) -> "Neurons":
         """G and U give pre-activations of about 1. The banks are zero, so the model is still the base."""
         neurons = cls(config)
         generator = torch.Generator().manual_seed(seed)
-        for layer in config.layers:
+        for layer in config.layers if config.kind == "neurons" else ():
             nn.init.normal_(neurons.at(layer.number).gate_up, std=1 / layer.input_norm, generator=generator)
         return neurons
 
@@ -80,10 +95,8 @@ class Neurons(nn.Module):
         neurons.load_state_dict(weights, assign=True)
         return neurons
 
-    def at(self, number: int) -> NeuronLayer:
-        layer = self.layers[str(number)]
-        assert isinstance(layer, NeuronLayer)
-        return layer
+    def at(self, number: int) -> Any:
+        return self.layers[str(number)]
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         """Rates scaled by each layer's own norms, which differ a hundredfold between layers and models."""

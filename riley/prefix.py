@@ -89,6 +89,12 @@ def reply_logprobs(
     model: SteeredModel, neurons: Neurons | None, prefixes: Prefixes, replies: Sequence[SteeredReply]
 ) -> Tensor:
     """The log-probability of every reply token, end to end. With no neurons, it is the base model's."""
+    return token_logprobs(reply_logits(model, neurons, prefixes, replies), replies)
+
+
+def reply_logits(
+    model: SteeredModel, neurons: Neurons | None, prefixes: Prefixes, replies: Sequence[SteeredReply]
+) -> Tensor:
     inputs: list[int] = []
     paths = []
     for reply in replies:
@@ -100,9 +106,13 @@ def reply_logprobs(
     if neurons is not None:
         states = [reply.state for reply in replies for _ in reply.tokens]
         steering = Steering(neurons, torch.tensor(states, dtype=torch.float32, device=model.device))
-    logits = model.logits(torch.tensor(inputs, device=model.device), layout.positions_T, layout, steering)
-    targets = torch.tensor([token for reply in replies for token in reply.tokens], device=model.device)
-    return -cross_entropy(logits.float(), targets, reduction="none")
+    return model.logits(torch.tensor(inputs, device=model.device), layout.positions_T, layout, steering)
+
+
+def token_logprobs(logits_TV: Tensor, replies: Sequence[SteeredReply], temperature: float = 1) -> Tensor:
+    targets = torch.tensor([token for reply in replies for token in reply.tokens], device=logits_TV.device)
+    tempered_TV = logits_TV.float() if temperature == 1 else logits_TV.float() / temperature
+    return -cross_entropy(tempered_TV, targets, reduction="none")
 
 
 def score_replies(model: SteeredModel, neurons: Neurons | None, replies: Sequence[SteeredReply]) -> list[Tensor]:
@@ -126,12 +136,12 @@ def neighbourly(prompt: Tokens) -> tuple[int, Tokens]:
     return len(prompt).bit_length(), prompt
 
 
-def passes(items: Iterable[T], length: Callable[[T], int]) -> Iterator[list[T]]:
+def passes(items: Iterable[T], length: Callable[[T], int], tokens: int | None = None) -> Iterator[list[T]]:
     """Runs of items that fit one pass when padded to their longest. A longer item gets a pass of its own."""
     run: list[T] = []
     longest = 0
     for item in items:
-        if run and (len(run) + 1) * max(longest, length(item)) > TOKENS_PER_PASS:
+        if run and (len(run) + 1) * max(longest, length(item)) > (tokens or TOKENS_PER_PASS):
             yield run
             run, longest = [], 0
         run.append(item)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from riley.errors import RileyError, quote, suggest
+from riley.text import uses_any
 
 # A checked state: the module's own dial names, in its order, without zeros.
 State: TypeAlias = dict[str, float]
@@ -32,6 +33,13 @@ class Dial(BaseModel):
     arousal: float = Field(0.0, ge=-1, le=1)
     # Words that name the dial, which a reply that shows it has no need of.
     words: tuple[str, ...] = ()
+    # Emotion words whose stories stand for the dial in the vector baseline; its own name, if there are none.
+    akin: tuple[str, ...] = ()
+    # GoEmotions' labels that count as the dial when a local judge is trained.
+    goemotions: tuple[str, ...] = ()
+
+    def is_named_in(self, text: str) -> bool:
+        return uses_any(text, (self.name, *self.words))
 
 
 def _check_names(dials: tuple[Dial, ...]) -> tuple[Dial, ...]:

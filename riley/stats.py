@@ -1,10 +1,13 @@
-"""Error bars."""
+"""Error bars, and paired tests."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.stats import bootstrap
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import bootstrap, ttest_1samp
+
+RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -15,17 +18,42 @@ class Estimate:
 
 
 def estimate(values: ArrayLike, groups: ArrayLike) -> Estimate:
-    """The mean, with a 95% interval that resamples whole groups, such as conversations.
+    """The mean, with a 95% interval that resamples whole groups, such as conversations. NaN is a missing value.
 
     For a paired comparison, pass the differences.
     """
-    _, members = np.unique(np.asarray(groups), return_inverse=True)
-    sums, counts = np.bincount(members, np.asarray(values, dtype=float)), np.bincount(members)
+    sums, counts = _totals(values, groups)
+    return estimate_statistic(lambda picks: sums[picks].sum(-1) / counts[picks].sum(-1), len(sums))
+
+
+def estimate_statistic(statistic: Callable[[NDArray], NDArray], group_count: int) -> Estimate:
+    """`statistic` takes indices of groups along the last axis. With under two groups, the interval is NaN."""
+    everyone = np.arange(group_count)
+    whole = float(statistic(everyone)) if group_count else np.nan
+    if group_count < 2:
+        return Estimate(whole, np.nan, np.nan)
     interval = bootstrap(
-        (sums, counts),
-        lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
-        paired=True,
+        (everyone,),
+        lambda picks, axis: statistic(picks.astype(int)),
+        n_resamples=RESAMPLES,
+        batch=200,
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
-    return Estimate(float(sums.sum() / counts.sum()), float(interval.low), float(interval.high))
+    return Estimate(whole, float(interval.low), float(interval.high))
+
+
+def paired_p_value(differences: ArrayLike, groups: ArrayLike, comparisons: int = 1) -> float:
+    """A t-test of the groups' mean differences against zero, with Bonferroni's correction."""
+    sums, counts = _totals(differences, groups)
+    means = sums / counts
+    if np.ptp(means) < 1e-12:  # with no spread, the statistic is 0/0 or infinite
+        return float(abs(means[0]) < 1e-12)
+    return min(1.0, comparisons * float(ttest_1samp(means, 0).pvalue))
+
+
+def _totals(values: ArrayLike, groups: ArrayLike) -> tuple[NDArray, NDArray]:
+    numbers = np.asarray(values, dtype=float)
+    known = ~np.isnan(numbers)
+    _, members = np.unique(np.broadcast_to(groups, numbers.shape)[known], return_inverse=True)
+    return np.bincount(members, numbers[known]), np.bincount(members)

@@ -1,6 +1,8 @@
 """Running a transformers decoder with neurons beside its MLPs."""
 
 import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -48,7 +50,7 @@ class SteeredModel:
         check_steerable(base.config)
         if len({parameter.device for parameter in base.parameters()}) > 1:
             raise RileyError("the base is spread over several devices; load it onto one")
-        self.network = _twin(base)
+        self.network = twin(base)
         self.config = self.network.config.get_text_config()
         self.config._attn_implementation = ATTENTION_NAME
         self.config.output_router_logits = False
@@ -78,7 +80,23 @@ class SteeredModel:
             _current.reset(token)
 
 
-def _twin(base: Any) -> Any:
+@contextmanager
+def watching(modules: Mapping[int, nn.Module], record: Callable[[int, Tensor, Tensor], None]) -> Iterator[None]:
+    """While it is open, `record` gets each module's key, first input and output."""
+
+    def hook(number: int, module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
+        record(number, inputs[0], output)
+
+    handles = [module.register_forward_hook(partial(hook, number)) for number, module in modules.items()]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+def twin(base: Any) -> Any:
+    """A frozen copy that shares the base's weights."""
     if hasattr(base, "get_base_model"):  # a PEFT wrapper, whose adapters live in the layers beneath it
         base = base.get_base_model()
     shared: dict[int, Tensor] = {id(buffer): buffer for buffer in base.buffers()}

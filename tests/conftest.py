@@ -1,6 +1,6 @@
 import os
 
-os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", OPENAI_BASE_URL="unset://endpoint")
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from riley import Riley
 from riley.cli import main
-from tests import tiny
+from tests import mock_endpoint, tiny
 
 pytest.register_assert_rewrite("tests.reference", "tests.engine_contract", "tests.server_contract")
 settings.register_profile("quick", derandomize=True, max_examples=50, deadline=None, database=None)
@@ -34,6 +34,27 @@ def module_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def base_folder(module_folder):
     return module_folder.parent / "base"
+
+
+@pytest.fixture(scope="session")
+def encoder_folder(tmp_path_factory):
+    return tiny.save_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", mock_endpoint.KEY)
+    with mock_endpoint.running() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def fresh_accelerate():
+    from accelerate.state import AcceleratorState
+
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
 
 
 @pytest.fixture(scope="session")

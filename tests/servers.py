@@ -41,11 +41,11 @@ class Server:
         return sum(values)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, interval=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(interval)
 
 
 def free_port():

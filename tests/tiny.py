@@ -1,8 +1,10 @@
 """Small random models and modules that need no download."""
 
+import string
+
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from riley.checkpoint import save_module
 from riley.config import ModuleConfig, SteeredLayer, load_config
@@ -101,13 +103,34 @@ def random_neurons(config, seed=0, scale=0.15):
     return neurons
 
 
-def save(folder, model_type="llama", **settings):
+def random_vectors(config):
+    module = Neurons(ModuleConfig(**{**dict(config), "kind": "vectors", "neurons": None, "cap": None}))
+    for vectors in module.parameters():
+        torch.nn.init.normal_(vectors, std=0.3, generator=torch.Generator().manual_seed(0))
+    return module
+
+
+def save(folder, model_type="llama", dials=DIALS, **settings):
     """A base and a module for it, in two subfolders. Returns the base and the module's folder."""
     base = make_base(model_type, **settings)
     base.save_pretrained(folder / "base")
     make_tokenizer().save_pretrained(folder / "base")
-    save_module(random_neurons(module_config(base.config, base_model=str(folder / "base"))), folder / "module")
+    save_module(
+        random_neurons(module_config(base.config, base_model=str(folder / "base"), dials=dials)), folder / "module"
+    )
     return base, folder / "module"
+
+
+def save_encoder(folder):
+    """A small random BERT that reads a character at a time."""
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *string.printable]
+    backend = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, [], unk_token="[UNK]"))
+    backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[PAD]", model_max_length=512).save_pretrained(folder)
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    AutoModel.from_config(AutoConfig.for_model("bert", vocab_size=len(pieces), **shape)).save_pretrained(folder)
+    return folder
 
 
 def vector(emotion):

@@ -1,9 +1,8 @@
 """Loading a base model and its tokenizer onto the best device at hand."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from transformers.utils import logging
 
 from riley.config import ModuleConfig
 from riley.errors import RileyError, one_line, quote
+from riley.store import digest, file_hash
 
 DTYPES = {"float32": torch.float32, "fp32": torch.float32, "bfloat16": torch.bfloat16, "bf16": torch.bfloat16}
 
@@ -43,6 +43,11 @@ def pick_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.d
     return DTYPES[dtype] if isinstance(dtype, str) else dtype
 
 
+def stage_dtype(dtype: str | None, device: torch.device) -> torch.dtype:
+    """For training and evaluation, where speed matters more than that a reply is the same in any batch."""
+    return pick_dtype(dtype or ("bfloat16" if has_fast_bf16(device) else "float32"), device)
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -57,6 +62,7 @@ class BaseSource:
 
     name: str
     revision: str | None = None
+    role: str = "base model"  # for messages
 
     def __post_init__(self) -> None:
         if self.name.startswith("~"):
@@ -69,25 +75,27 @@ class BaseSource:
     def pinned(self) -> "BaseSource":
         """The same model under a name that cannot come to mean another: a full path, or a commit."""
         if Path(self.name).is_dir():
-            return BaseSource(str(Path(self.name).resolve()))
+            return replace(self, name=str(Path(self.name).resolve()))
         with self._reading():
             config = hf_hub_download(self.name, "config.json", revision=self.revision)
-        return BaseSource(self.name, Path(config).parent.name)
+        return replace(self, revision=Path(config).parent.name)
 
     def fingerprint(self) -> str:
         """Changes when a pinned model's weights or config do."""
         if self.revision is not None:
             return self.revision
-        hashes = []
-        for path in sorted(Path(self.name).iterdir()):
-            if path.suffix in (".safetensors", ".bin", ".json"):
-                with path.open("rb") as file:
-                    hashes.append(hashlib.file_digest(file, "sha256").digest())
-        return hashlib.sha256(b"".join(hashes)).hexdigest()
+        files = sorted(Path(self.name).iterdir())
+        return digest([file_hash(path) for path in files if path.suffix in (".safetensors", ".bin", ".json")])
 
     def config(self) -> Any:
         with self._reading():
             return AutoConfig.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
+
+    def module_fields(self) -> dict[str, Any]:
+        """What a module's config says of its base."""
+        text = self.config().get_text_config()
+        shape = {name: getattr(text, name) for name in ("model_type", "hidden_size", "num_hidden_layers")}
+        return {"base_model": self.name, "base_revision": self.revision, **shape}
 
     def tokenizer(self) -> Any:
         with self._reading():
@@ -99,7 +107,7 @@ class BaseSource:
     def model(self, device: torch.device, dtype: torch.dtype) -> Any:
         quantised = getattr(self.config(), "quantization_config", None) is not None
         # transformers would print a table of the faults that are refused below.
-        with self._reading(), _only_errors_logged():
+        with self._reading(), only_errors_logged():
             model, report = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 revision=self.revision,
@@ -117,15 +125,15 @@ class BaseSource:
     @contextmanager
     def _reading(self) -> Iterator[None]:
         if self.name.startswith((".", "/")) and not Path(self.name).is_dir():
-            raise RileyError(f"cannot load the base model {self.name}: no such folder")
+            raise RileyError(f"cannot load the {self.role} {self.name}: no such folder")
         try:
             yield
         except (OSError, ValueError, ImportError, SafetensorError, StrictDataclassError) as error:
-            raise RileyError(f"cannot load the base model {self.name}: {one_line(error)}") from error
+            raise RileyError(f"cannot load the {self.role} {self.name}: {one_line(error)}") from error
 
 
 @contextmanager
-def _only_errors_logged() -> Iterator[None]:
+def only_errors_logged() -> Iterator[None]:
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 PROJECTIONS = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"}
+ENCODER_PROJECTIONS = {"query", "key", "value", "q", "k", "v", "o", "dense"}
 TYPICAL_ROWS = 64
 
 
@@ -22,14 +23,14 @@ class PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
-def pack_weights(model: nn.Module) -> None:
+def pack_weights(model: nn.Module, names: set[str] = PROJECTIONS) -> None:
     """Pack every plain projection that this processor can. Gradients no longer flow through the model."""
     if not torch.backends.mkldnn.is_available() or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return
     dtypes = [torch.float32, *([torch.bfloat16] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])]
     # Parents only: holding every module would keep each old weight alive beside its packed copy.
     for parent in [module for module in model.modules() if any(module.children())]:
-        for name in PROJECTIONS:
+        for name in names:
             child = getattr(parent, name, None)
             if (
                 type(child) is nn.Linear

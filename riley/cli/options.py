@@ -1,19 +1,24 @@
 """Options that several commands share."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic.fields import FieldInfo
 
 from riley.checkpoint import find_module, read_config
-from riley.config import DEFAULT_PRESET, RunConfig, Sampling, Settings, load_config, parse_yaml, preset_names
+from riley.config import DEFAULT_PRESET, RunConfig, Sampling, Settings, load_config, preset_names
+from riley.config.yaml_files import parse_yaml
 from riley.errors import located
 from riley.state import Dials, State, parse_state
 
 if TYPE_CHECKING:
     from riley.api import Riley
+
+MODEL_KEYS = ("base", "chat_template_kwargs", "dials", "engine", "vllm", "device", "dtype", "seed")
+TRAIN_PACKAGES = ("trl", "accelerate", "datasets", "peft", "sklearn")
+EVAL_PACKAGES = ("sentence_transformers", "sklearn", "matplotlib", "umap", "peft")
 
 
 def add_model_options(parser: ArgumentParser) -> None:
@@ -64,26 +69,40 @@ def sampling_option(arguments: Namespace) -> Sampling:
     return Sampling.parse({name: getattr(arguments, name) for name in Sampling.model_fields})
 
 
-def add_run_options(parser: ArgumentParser) -> None:
+def add_run_options(parser: ArgumentParser, shown: Collection[str], folder_flag: str = "--out") -> None:
+    """Any key of the config can be overridden. --help lists those under the `shown` ones, which the command reads."""
     presets = ", ".join(preset_names())
-    parser.add_argument("--config", default=DEFAULT_PRESET, help=f"a YAML file or {presets} (default: %(default)s)")
-    parser.add_argument("--out", type=Path, help="the run's folder (default: runs/ and the config's name)")
-    add_overrides(parser, RunConfig)
+    parser.add_argument("--config", help=f"a YAML file or {presets} (default: %(default)s)")
+    parser.set_defaults(config=DEFAULT_PRESET)
+    purpose = (
+        "the run's folder, which also keeps what endpoints answered and cost (default: runs/ and the config's name)"
+    )
+    parser.add_argument(folder_flag, dest="folder", metavar="DIR", type=Path, help=purpose)
+    add_overrides(parser, RunConfig, shown=shown)
 
 
 def run_options(arguments: Namespace) -> tuple[RunConfig, Path]:
     name = Path(arguments.config).name.removesuffix(".yaml").removesuffix(".yml")
-    return load_config(arguments.config, overrides(arguments, RunConfig)), arguments.out or Path("runs", name)
+    return load_config(arguments.config, overrides(arguments, RunConfig)), arguments.folder or Path("runs", name)
 
 
-def add_overrides(parser: ArgumentParser, settings: type[Settings], prefix: str = "") -> None:
+def add_dry_run_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="estimate the calls, tokens and cost, and do nothing")
+
+
+def add_overrides(
+    parser: ArgumentParser, settings: type[Settings], prefix: str = "", shown: Collection[str] | None = None
+) -> None:
     group = parser.add_argument_group("overrides of the config")
     for key, field in _leaves(settings, prefix):
-        group.add_argument(f"--{key}", default=SUPPRESS, metavar="VALUE", help=_help(field, field.default))
+        listed = shown is None or key.partition(".")[0] in shown
+        purpose = _help(field, field.default) if listed else SUPPRESS
+        group.add_argument(f"--{key}", dest=f"config.{key}", default=SUPPRESS, metavar="VALUE", help=purpose)
 
 
 def overrides(arguments: Namespace, settings: type[Settings], prefix: str = "") -> dict[str, Any]:
-    return {key: _value(key, vars(arguments)[key]) for key, _ in _leaves(settings, prefix) if key in arguments}
+    given = {key: vars(arguments).get(f"config.{key}") for key, _ in _leaves(settings, prefix)}
+    return {key: _value(key, text) for key, text in given.items() if text is not None}
 
 
 def _value(key: str, text: str) -> Any:

@@ -53,10 +53,15 @@ def load_corpus(path: Path | None, dials: Sequence[Dial]) -> list[Dialogue]:
     return [dialogue for _, dialogue in sorted(keyed, key=lambda pair: pair[0])]
 
 
+def hashed_split(key: str) -> str:
+    """A twelfth each for development and test."""
+    return {0: "development", 1: "test"}.get(int(key, 16) % 12, "train")
+
+
 def _split(row: Row, key: str) -> str:
     split = row.fields.get("split")
     if split is None:
-        return {0: "development", 1: "test"}.get(int(key, 16) % 12, "train")
+        return hashed_split(key)
     if str(split).casefold() not in SPLITS:
         raise RileyError(f"'split' must be one of {', '.join(SPLITS)}, not {quote(split)}")
     return split.casefold()

@@ -1,9 +1,11 @@
-"""The one reader for users' files: lines of text, tables and JSON Lines, all as rows of named fields."""
+"""The one reader for users' files: lines of text, tables and JSON, all as rows of named fields."""
 
 import csv
+import gzip
 import io
 import itertools
 import json
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,13 +31,13 @@ def read_rows(path: Path, needs: Sequence[str], optional: Sequence[str] = ()) ->
 
     Those fields and the `optional` ones match in any letter case, and come back as they are spelt here.
     """
-    readers = {".txt": _text_rows, ".csv": _table_rows, ".tsv": _table_rows, ".jsonl": _json_rows}
-    if path.suffix.lower() not in readers:
-        raise RileyError(f"{path}: expected a file that ends in {', '.join(readers)}")
+    suffix = format_of(path)
+    if suffix not in READERS:
+        raise RileyError(f"{path}: expected a file that ends in {', '.join(READERS)}, or one of those and .gz")
     known = {name.casefold(): name for name in (*needs, *optional)}
     rows = []
-    for line, pairs in readers[path.suffix.lower()](path, _read_text(path), needs):
-        place = f"{path}, line {line}"
+    for line, pairs in READERS[suffix](path, _read_text(path), needs):
+        place = f"{path}, {'item' if suffix == '.json' else 'line'} {line}"
         with located(place):
             fields = _unique([(known.get(name.strip().casefold(), name), value) for name, value in pairs])
             if not fields.keys() & set(needs):
@@ -46,6 +48,10 @@ def read_rows(path: Path, needs: Sequence[str], optional: Sequence[str] = ()) ->
     return rows
 
 
+def format_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def parse_json(text: str | bytes) -> Any:
     """JSON in which no key is given twice, since one of the two values would be lost."""
     try:
@@ -53,7 +59,8 @@ def parse_json(text: str | bytes) -> Any:
     except RileyError:
         raise
     except json.JSONDecodeError as error:
-        raise RileyError(f"not valid JSON: {error.msg} (column {error.colno})") from None
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        raise RileyError(f"not valid JSON: {error.msg} ({line}column {error.colno})") from None
     except ValueError as error:
         raise RileyError(f"not valid JSON: {error}") from None
     except RecursionError:
@@ -63,16 +70,25 @@ def parse_json(text: str | bytes) -> Any:
 def _read_text(path: Path) -> str:
     if not path.is_file():
         raise RileyError(f"{path}: no such file")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise RileyError(f"{path} is larger than {MAX_FILE_BYTES // 2**30} GiB; split it")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(_read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise RileyError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     if "\0" in text:
         raise RileyError(f"{path} holds NUL bytes, so it is not UTF-8 text; save the file as UTF-8")
     return text
+
+
+def _read_bytes(path: Path) -> bytes:
+    if path.stat().st_size <= MAX_FILE_BYTES:
+        try:
+            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+                if len(data := file.read(MAX_FILE_BYTES + 1)) <= MAX_FILE_BYTES:
+                    return data
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise RileyError(f"{path} is damaged: {error}") from None
+    raise RileyError(f"{path} is larger than {MAX_FILE_BYTES // 2**30} GiB; split it")
 
 
 Pairs = list[tuple[str, Any]]
@@ -83,13 +99,29 @@ def _text_rows(path: Path, text: str, needs: Sequence[str]) -> Iterator[tuple[in
         yield number, [(needs[0], line)]
 
 
-def _json_rows(path: Path, text: str, needs: Sequence[str]) -> Iterator[tuple[int, Pairs]]:
+def _json_line_rows(path: Path, text: str, needs: Sequence[str]) -> Iterator[tuple[int, Pairs]]:
     for number, line in _lines(text):
         with located(f"{path}, line {number}"):
-            value = parse_json(line)
-            if not isinstance(value, dict):
-                raise RileyError(f"expected a JSON object with {_either(needs)}, not {quote(value)}")
-        yield number, list(value.items())
+            pairs = _object_pairs(parse_json(line), needs)
+        yield number, pairs
+
+
+def _json_rows(path: Path, text: str, needs: Sequence[str]) -> Iterator[tuple[int, Pairs]]:
+    """An array of objects, an object of them under their ids, or a single one."""
+    with located(path):
+        value = parse_json(text)
+    if isinstance(value, dict) and all(isinstance(item, dict) for item in value.values()):
+        value = list(value.values())
+    for number, item in enumerate(value if isinstance(value, list) else [value], 1):
+        with located(f"{path}, item {number}"):
+            pairs = _object_pairs(item, needs)
+        yield number, pairs
+
+
+def _object_pairs(value: object, needs: Sequence[str]) -> Pairs:
+    if not isinstance(value, dict):
+        raise RileyError(f"expected a JSON object with {_either(needs)}, not {quote(value)}")
+    return list(value.items())
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -146,3 +178,6 @@ def _unique(pairs: Pairs) -> dict[str, Any]:
 
 def _either(names: Sequence[str]) -> str:
     return " or ".join(repr(name) for name in names)
+
+
+READERS = {".txt": _text_rows, ".csv": _table_rows, ".tsv": _table_rows, ".jsonl": _json_line_rows, ".json": _json_rows}

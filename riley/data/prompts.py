@@ -17,10 +17,10 @@ class Prompt:
     state: State
 
 
-def read_prompts(path: Path, dials: Sequence[Dial], default: State) -> list[Prompt]:
+def read_prompts(path: Path, dials: Sequence[Dial], default: State, optional: Sequence[str] = ()) -> list[Prompt]:
     """Each row's conversation, under its own `emotion` or else the default."""
     prompts = []
-    for row in read_rows(path, needs=("prompt", "messages"), optional=("system", FIELD)):
+    for row in read_rows(path, needs=("prompt", "messages"), optional=("system", FIELD, *optional)):
         with located(row.place):
             if strays := [name for name in row.fields if name != FIELD and looks_like_state(name, dials)]:
                 raise RileyError(f"{strays[0]!r} would be ignored; put the state under {FIELD!r}, or rename that")
@@ -31,6 +31,14 @@ def read_prompts(path: Path, dials: Sequence[Dial], default: State) -> list[Prom
 
 
 def conversation_of(row: Row) -> list[Message]:
+    """A row's messages, which must await an answer."""
+    conversation = messages_of(row)
+    if continues_reply(conversation):
+        raise RileyError("the conversation ends with the assistant's message, so there is nothing to answer")
+    return conversation
+
+
+def messages_of(row: Row) -> list[Message]:
     """A row's `prompt` or `messages`, after its `system` prompt if it has one."""
     prompt, messages, system = (row.fields.get(name) for name in ("prompt", "messages", "system"))
     if prompt and messages:
@@ -39,8 +47,6 @@ def conversation_of(row: Row) -> list[Message]:
         with located("messages"):
             messages = parse_json(messages)
     conversation = parse_conversation(messages or prompt or "")
-    if continues_reply(conversation):
-        raise RileyError("the conversation ends with the assistant's message, so there is nothing to answer")
     if system and conversation[0]["role"] == "system":
         raise RileyError("give a system prompt under 'system' or in 'messages', not both")
     return parse_conversation([{"role": "system", "content": system}, *conversation]) if system else conversation

@@ -1,46 +1,53 @@
-"""Generation that carries on where it stopped."""
+"""Generation and scoring that carry on where they stopped."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from riley.engines.protocol import BadRequest, Continuation, Engine, Reply, Request
 from riley.progress import bar, note
-from riley.store import Store, digest
+from riley.store import Store, cached, digest
 
 
 def generate_cached(engine: Engine, requests: Sequence[Request], store: Store, description: str) -> list[Reply]:
     """The replies in order. Each goes into the store as it finishes, and is not generated again."""
-    keys = _keys(engine, requests)
-    replies = {row: Reply(**{**kept, "index": row}) for row, key in enumerate(keys) if (kept := store.get(key))}
-    rows = [row for row in range(len(requests)) if row not in replies]
-    if replies and rows:
-        note(f"{description}: carrying on after {len(replies)} of {len(requests)}")
+    seen: Counter[str] = Counter()
+    keys = []
+    for request, steering in zip(requests, _steerings(engine, requests), strict=True):
+        key = digest(*steering, request.conversation, request.sampling.model_dump())
+        # Equal requests without a seed are separate samples.
+        seen[key] = seen[key] + 1 if request.sampling.seed is None else 1
+        keys.append(f"{key}-{seen[key]}")
+    kept = {key: store.get(key) for key in keys}
+    first_rows = {key: row for row, key in reversed(list(enumerate(keys)))}
+    rows = sorted(row for key, row in first_rows.items() if kept[key] is None)
+    if 0 < len(rows) < len(kept):
+        note(f"{description}: carrying on after {len(kept) - len(rows)} of {len(kept)}")
     try:
         finishing = engine.generate([requests[row] for row in rows])
-        with bar(description, total=len(requests), initial=len(replies)) as progress:
+        with bar(description, total=len(kept), initial=len(kept) - len(rows)) as progress:
             for reply in finishing:
-                row = rows[reply.index]
-                store.put(keys[row], asdict(reply))
-                replies[row] = replace(reply, index=row)
+                key = keys[rows[reply.index]]
+                kept[key] = asdict(reply)
+                store.put(key, kept[key])
                 progress.update()
     except BadRequest as error:
         raise BadRequest(rows[error.index], len(requests), error.cause) from None
-    return [replies[row] for row in range(len(requests))]
+    return [Reply(**{**kept[key], "index": row}) for row, key in enumerate(keys)]
 
 
-def _keys(engine: Engine, requests: Sequence[Request]) -> list[str]:
+def score_cached(
+    engine: Engine, continuations: Sequence[Continuation], store: Store, description: str
+) -> list[list[float]]:
+    steerings = _steerings(engine, continuations)
+    keys = [digest("score", *s, c.conversation, c.reply) for c, s in zip(continuations, steerings, strict=True)]
+    return cached(store, keys, continuations, engine.score, description)
+
+
+def _steerings(engine: Engine, given: Sequence[Request] | Sequence[Continuation]) -> list[tuple[str, object]]:
     # The base is known by how it scores a text: hashing gigabytes would outlast most jobs.
     [probe] = engine.score([Continuation("Hello", None, "Hello! How are you?")])
     base = digest([round(logprob, 3) for logprob in probe], engine.template_hash)
     module = digest(engine.weights_hash, engine.config.model_dump(mode="json"))
-    seen: Counter[str] = Counter()
-    keys = []
-    for request in requests:
-        # A zero state is the base model, so those replies hold for every module.
-        steering = (module, request.emotion) if request.emotion else None
-        key = digest(base, steering, request.conversation, request.sampling.model_dump())
-        # Equal requests without a seed are separate samples.
-        seen[key] += 1
-        keys.append(f"{key}-{seen[key]}")
-    return keys
+    # A zero state is the base model, so those results hold for every module.
+    return [(base, (module, item.emotion) if item.emotion else None) for item in given]

@@ -10,13 +10,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from riley.errors import RileyError
-from riley.neurons import NeuronLayer, Neurons
+from riley.neurons import Neurons
 
 MLP_NAMES = ("mlp", "block_sparse_moe")
 
 
 class _SteeredMlp:
-    def __init__(self, forward: Callable[..., Tensor], neurons: NeuronLayer, states_TK: Tensor, add: bool) -> None:
+    def __init__(self, forward: Callable[..., Tensor], neurons: nn.Module, states_TK: Tensor, add: bool) -> None:
         self.mlp = forward
         self.neurons = neurons
         self.states_TK = states_TK

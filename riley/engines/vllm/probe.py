@@ -20,7 +20,8 @@ def neurons(config: ModuleConfig) -> Neurons:
     loud, generator = Neurons.untrained(config, seed=0), torch.Generator().manual_seed(0)
     for layer in config.layers:
         size = layer.residual_norm / config.hidden_size**0.5
-        torch.nn.init.normal_(loud.at(layer.number).banks, std=size, generator=generator)
+        *_, writing = loud.at(layer.number).parameters()  # the banks, or the vectors
+        torch.nn.init.normal_(writing, std=size, generator=generator)
     return loud
 
 

@@ -1,0 +1,57 @@
+"""Words, phrases and sentences."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+(?:'\w+)*", text.casefold())
+
+
+def phrases(text: str, length: int = 3) -> list[str]:
+    run = words(text)
+    return [" ".join(run[start : start + length]) for start in range(len(run) - length + 1)]
+
+
+def repetition(text: str) -> float:
+    """The share of its three-word phrases that it has used before."""
+    used = phrases(text)
+    return 1 - len(set(used)) / len(used) if used else 0.0
+
+
+def echo(reply: str, message: str) -> float:
+    """The share of a reply's three-word phrases that are the message's. A shorter reply counts as one phrase."""
+    length = max(1, min(3, len(words(reply))))
+    used, given = phrases(reply, length), set(phrases(message, length))
+    return sum(phrase in given for phrase in used) / len(used) if used else 0.0
+
+
+def commonest_phrase(texts: Sequence[str], length: int = 3) -> tuple[str, float]:
+    """The phrase that the most texts contain, and their share."""
+    counts = Counter(phrase for text in texts for phrase in dict.fromkeys(phrases(text, length)))
+    phrase, count = counts.most_common(1)[0] if counts else ("", 0)
+    return phrase, count / max(len(texts), 1)
+
+
+def uses_any(text: str, names: Collection[str]) -> bool:
+    return not {name.casefold() for name in names}.isdisjoint(words(text))
+
+
+def sentences(text: str) -> list[str]:
+    """Each keeps the space after it, so that they join to the text."""
+    return [sentence for sentence in re.split(r"(?<=[.!?]\s)|(?<=[\n。])", text) if sentence]
+
+
+def chunks(text: str, size: int) -> list[str]:
+    """Pieces of at most `size` characters, which end where a sentence does unless it is longer than that."""
+    pieces = [""]
+    for sentence in sentences(text):
+        if len(sentence) > size:
+            pieces += textwrap.wrap(sentence, size, replace_whitespace=False, drop_whitespace=False)
+        elif len(pieces[-1]) + len(sentence) > size:
+            pieces.append(sentence)
+        else:
+            pieces[-1] += sentence
+    return [piece.strip() for piece in pieces if piece.strip()]
