@@ -1,0 +1,1 @@
+"""Training a local judge, and the GoEmotions encoder for evaluation."""

@@ -1,0 +1,133 @@
+"""`riley train judge`: a local judge for a config's dials."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import torch
+from transformers import AutoModel
+
+from riley.base.loading import BaseSource, pick_device
+from riley.config import RunConfig
+from riley.data.corpus import load_corpus
+from riley.data.goemotions import LABELS, load_goemotions
+from riley.errors import RileyError, suggest
+from riley.judges.cases import BUNDLED_LABELS, Labelled, read_labelled
+from riley.judges.folder import CONFIG_FILE, LocalJudgeConfig
+from riley.judges.local import LocalJudge
+from riley.judges.protocol import FLAGS
+from riley.judges.reader import Reader, collate, encode
+from riley.progress import note
+from riley.runs import locked
+from riley.store import atomic_folder, digest, write_json
+from riley.training.judge import lessons
+from riley.training.judge.agreement import agreement, goemotions_agreement
+from riley.training.judge.fitting import Target, fit, load_for_fitting, with_adapter
+from riley.training.judge.lessons import Lesson
+from riley.training.runs import is_done, write_recipe
+
+ENCODER = "distilbert/distilroberta-base"
+COMMENTS = 6000
+SPOILT_SHARE = 0.35
+AGREEMENT_FILE = "agreement.json"
+# Against one dial's. The gate is the hardest to learn, and a flag matters less than whether the reply is sound.
+FLAG_WEIGHT, QUALITY_WEIGHT = 0.5, 2.0
+
+
+def train_judge(config: RunConfig, out: Path) -> Path:
+    settings, folder = config.judge_training, out / "judge"
+    labelled = _labelled(config)
+    goemotions = settings.goemotions if _maps_goemotions(config) else None
+    rounds = _rounds(config, labelled, goemotions)
+    source = BaseSource(settings.encoder or ENCODER, role="encoder").pinned()
+    recipe = {
+        "data": digest([[asdict(lesson) for lesson in part] for part in rounds]),
+        "encoder": source.fingerprint(),
+        "settings": settings.model_dump(include={"rank", "learning_rate", "batch_size"}) | {"seed": config.seed},
+    }
+    with locked(out):
+        if not is_done(folder, recipe):
+            with atomic_folder(folder) as staged:
+                _fit(config, source, rounds, staged)
+                write_recipe(staged, recipe)
+        if not (folder / AGREEMENT_FILE).exists():
+            write_json(folder / AGREEMENT_FILE, _measure(config, folder, labelled, goemotions))
+    note(f"its agreement with held-out labels is in {folder / AGREEMENT_FILE}")
+    return folder
+
+
+def _labelled(config: RunConfig) -> list[Labelled]:
+    path = config.judge_training.labels
+    labelled = read_labelled(path or BUNDLED_LABELS)
+    unlabelled = [dial.name for dial in config.dials if any(dial.name not in r.judgement.emotions for r in labelled)]
+    if unlabelled and path:
+        raise RileyError(f"{path} has rows that do not rate {unlabelled[0]!r}")
+    if unlabelled:
+        note(f"the bundled labels do not rate {unlabelled[0]!r}, so the judge learns from the corpus without them")
+    return [] if unlabelled else labelled
+
+
+def _maps_goemotions(config: RunConfig) -> bool:
+    for dial in config.dials:
+        for label in set(dial.goemotions) - set(LABELS):
+            raise RileyError(f"dial {dial.name!r}: GoEmotions has no label {label!r}{suggest(label, LABELS)}")
+    return any(dial.goemotions for dial in config.dials)
+
+
+def _rounds(config: RunConfig, labelled: Sequence[Labelled], goemotions: str | None) -> list[list[Lesson]]:
+    """Labelled replies come in every round, and a share of all else, of which the last round has the least."""
+    settings, dials, random = config.judge_training, config.dials, Random(config.seed)
+    written = lessons.from_corpus([d for d in load_corpus(config.corpus, dials) if d.split == "train"], dials)
+    if not written:
+        raise RileyError("the corpus's train split has no replies")
+    others = [*written, *lessons.spoilt(written, dials, round(SPOILT_SHARE * len(written)), random)]
+    if goemotions:
+        comments = list(lessons.from_comments(load_goemotions(goemotions, "train"), dials))
+        # Most comments are neutral, and teach the least.
+        comments.sort(key=lambda lesson: random.random() * (1 if any(lesson.emotions.values()) else 5))
+        others += comments[: settings.comments or COMMENTS]
+    own = [lessons.from_label(row) for row in labelled if row.split == "train"]
+    if not own:
+        return [others] * settings.epochs
+    rounds = [list(own) for _ in range(settings.epochs)]
+    for lesson in others:
+        random.choices(rounds, weights=range(len(rounds), 0, -1))[0].append(lesson)
+    return rounds
+
+
+def _fit(config: RunConfig, source: BaseSource, rounds: Sequence[Sequence[Lesson]], folder: Path) -> None:
+    names = tuple(dial.name for dial in config.dials)
+    judge = LocalJudgeConfig(encoder=source.name, encoder_revision=source.revision, dials=names, flags=tuple(FLAGS))
+    device = pick_device(config.device)
+    torch.manual_seed(config.seed)
+    tokenizer, encoder = load_for_fitting(AutoModel, source)
+    model = with_adapter(Reader(encoder, judge.outputs), "head", config.judge_training.rank).to(device)
+    weights = [*[1.0] * len(names), *[FLAG_WEIGHT] * len(FLAGS), QUALITY_WEIGHT]
+
+    def target(lesson: Lesson, text: Any) -> Target:
+        scores = [*map(lesson.emotions.get, names), *map(lesson.flags.get, FLAGS), lesson.quality]
+        known = [weight * (score is not None) for weight, score in zip(weights, scores, strict=True)]
+        return Target(text, [float(score or 0) for score in scores], known)
+
+    targets = [list(map(target, part, encode(tokenizer, [lesson.case for lesson in part]))) for part in rounds]
+    pad_id = tokenizer.pad_token_id
+    fit(model, lambda texts: model(**collate(texts, pad_id, device)), targets, config.judge_training, config.seed)
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank form
+    write_json(folder / CONFIG_FILE, judge.model_dump())
+
+
+def _measure(config: RunConfig, folder: Path, labelled: Sequence[Labelled], goemotions: str | None) -> dict[str, Any]:
+    judge = LocalJudge(folder, config.dials, config.device)
+    held_out = [row for row in labelled if row.split != "train"]
+    groups = defaultdict(list)
+    for row, judgement in zip(held_out, judge.judge(row.case for row in held_out), strict=True):
+        for name in dict.fromkeys([row.split, f"{row.split}, {row.source}".removesuffix(", ")]):
+            groups[name].append((row.judgement, judgement))
+    figures = {name: agreement(pairs, config.dials) for name, pairs in sorted(groups.items())}
+    if goemotions:
+        figures["goemotions"] = goemotions_agreement(judge, load_goemotions(goemotions, "test"), config.dials)
+    return figures

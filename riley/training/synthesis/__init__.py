@@ -1,0 +1,1 @@
+"""Making a training corpus for any base and any dials."""
