@@ -1,8 +1,8 @@
-"""How distinct the emotions are. It takes the options of `riley eval`."""
+"""The clustering task alone. It takes the options of `riley eval`."""
 
 import sys
 
 from riley.cli import main
 
 if __name__ == "__main__":
-    main(["eval", *sys.argv[1:]])
+    main(["eval", "--tasks", "clustering", *sys.argv[1:]])

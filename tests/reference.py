@@ -7,6 +7,8 @@ AGREE = 1e-3
 
 def term(neurons, number, hidden, state):
     layer = neurons.at(number)
+    if neurons.config.kind == "vectors":
+        return sum(value * vector for value, vector in zip(state, layer.vectors, strict=False))
     gate, up = layer.gate_up.chunk(2)
     hidden = hidden.to(gate.dtype)
     activations = torch.nn.functional.silu(hidden @ gate.T) * (hidden @ up.T)
@@ -15,7 +17,7 @@ def term(neurons, number, hidden, state):
     return added * (limit / added.norm(dim=-1, keepdim=True).clamp(min=limit))
 
 
-def logprobs(base, neurons, prompt, state, reply, boundary_shift=0):
+def logprobs(base, neurons, prompt, state, reply, boundary_shift=0, temperature=1):
     tokens = torch.tensor([[*prompt, *reply]], device=base.device)
     steered = (torch.arange(tokens.shape[1], device=base.device) >= len(prompt) - 1 + boundary_shift)[:, None]
     handles = []
@@ -35,7 +37,7 @@ def logprobs(base, neurons, prompt, state, reply, boundary_shift=0):
     finally:
         for handle in handles:
             handle.remove()
-    return logits.float().log_softmax(dim=-1).gather(1, tokens[0, len(prompt) :, None])[:, 0]
+    return (logits.float() / temperature).log_softmax(dim=-1).gather(1, tokens[0, len(prompt) :, None])[:, 0]
 
 
 def gap(first, second):

@@ -1,62 +1,56 @@
-"""`riley eval`: how distinct a module's emotions are, beside the base model and the best prompt."""
+"""`riley eval`: modules against prompting and emotion vectors, in one report."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
+from riley.calls.forecast import forecast_table
+from riley.checkpoint import find_module, read_config
 from riley.cli import options
-from riley.config import Sampling
-from riley.data.corpus import load_corpus
+from riley.config.evaluation import Task
 from riley.errors import require_extra
-from riley.state import parse_state
+from riley.progress import note
+from riley.runs import GRPO, SFT_STAGE1, SFT_STAGE2, modules_of, with_own_corpus
 
-COLUMNS = ("purity", "plain_purity", "relevance", "base_logprob", "names_emotion", "cut_off")
+SHOWN = (*options.MODEL_KEYS, "corpus", "eval", "eval_judge", "budget")
+QUICK = "quick"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, help="the folder for results (default: runs/eval- and the module's name)")
-    add("--overwrite", action="store_true", help="replace results of other settings in --out; its cache is kept")
-    add("--corpus", type=Path, help="a .jsonl file or a folder of them (default: the bundled corpus)")
-    add("--split", choices=["development", "test"], default="test", help="default: %(default)s")
-    add("--conversations", type=int, default=100, help="each is answered under each dial (default: %(default)s)")
-    add("--selection-conversations", type=int, default=40, help="for choosing the prompt (default: %(default)s)")
-    add("--strength", type=float, default=1.0, help="the value of each dial (default: %(default)s)")
-    add("--encoder", help="a sentence-transformers model (default: all-mpnet-base-v2)")
-    options.add_sampling_options(parser, Sampling(max_new_tokens=96, seed=0))
-    options.add_model_options(parser)
+    add(
+        "--module", action="append", default=[], help="any number of them (default: the run's, or else the shipped one)"
+    )
+    add("--method", action="append", default=[], help="your own, as package.module:Class or a file of replies")
+    add("--tasks", nargs="+", metavar="TASK", help=f"some of {', '.join(get_args(Task))} (default: all)")
+    add("--quick", dest="config", action="store_const", const=QUICK, help="a short run on the 135M and bundled data")
+    for name in ("max_new_tokens", "temperature", "top_p"):
+        add(f"--{name.replace('_', '-')}", dest=f"config.eval.{name}", metavar="N", help=f"the same as --eval.{name}")
+    options.add_dry_run_option(parser)
+    options.add_run_options(parser, SHOWN)
 
 
 def run(arguments: Namespace) -> None:
-    require_extra("eval", "sentence_transformers", "sklearn", "scipy")
-    dials, sampling = options.module_dials(arguments), options.sampling_option(arguments)
-    parse_state({dials[0].name: arguments.strength}, dials)
-    corpus = load_corpus(arguments.corpus, dials)
-    from riley.encoders import MPNET, SentenceEncoder
-    from riley.evaluation.comparison import Plan, check_folder, compare
-
-    out = arguments.out or Path("runs", f"eval-{Path(arguments.module).name}")
-    engine = options.load_model(arguments).engine
-    plan = Plan(
-        weights_sha256=engine.weights_hash,
-        base=arguments.base or engine.config.base_model,
-        dtype=str(engine.model.dtype),
-        corpus=str(arguments.corpus or "bundled"),
-        encoder=arguments.encoder or MPNET,
-        split=arguments.split,
-        conversations=arguments.conversations,
-        selection_conversations=arguments.selection_conversations,
-        strength=arguments.strength,
-        sampling=sampling,
+    if arguments.tasks:
+        vars(arguments)["config.eval.tasks"] = " ".join(arguments.tasks)
+    config, out = options.run_options(arguments)
+    config = with_own_corpus(config, out)
+    folders: list[Path] = list(map(find_module, arguments.module)) or modules_of(
+        config, out, (SFT_STAGE1, SFT_STAGE2, GRPO)
     )
-    if not arguments.overwrite:
-        check_folder(out, plan)
-    _print_table(compare(engine, SentenceEncoder(plan.encoder, str(engine.model.device)), corpus, plan, out))
+    require_extra("eval", *options.EVAL_PACKAGES)
+    if arguments.dry_run:
+        from riley.evaluation.inputs import Inputs, evaluation_forecasts
 
+        config = config.model_copy(update={"dials": read_config(folders[-1]).dials})
+        forecasts = evaluation_forecasts(config, Inputs.load(config), len(folders) + len(arguments.method))
+        print(forecast_table(forecasts, config))
+        return
+    from riley.evaluation.report import terminal_table
+    from riley.evaluation.suite import evaluate
 
-def _print_table(results: dict[str, Any]) -> None:
-    print(f"{'':16}" + "".join(f"{column:>15}" for column in COLUMNS))
-    for name, measures in {**results["methods"], "module - prompt": results["module_minus_prompt"]}.items():
-        print(f"{name:16}" + "".join(f"{measures[column]['mean']:15.3f}" for column in COLUMNS))
-    lead = results["module_minus_prompt"]["purity"]
-    print(f"\nbest prompt: {results['prompt']}; the lead in purity is {lead['low']:.3f} to {lead['high']:.3f} (95%)")
+    options.hide_loading_bars()
+    evaluation = evaluate(config, out, folders, arguments.method, vars(arguments).get("config.base"))
+    for warning in evaluation.results["warnings"]:
+        note(warning)
+    print(terminal_table(evaluation.results), "", evaluation.report, sep="\n")

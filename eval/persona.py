@@ -1,0 +1,8 @@
+"""The persona task alone. It takes the options of `riley eval`."""
+
+import sys
+
+from riley.cli import main
+
+if __name__ == "__main__":
+    main(["eval", "--tasks", "persona", *sys.argv[1:]])

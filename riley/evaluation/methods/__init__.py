@@ -1,0 +1,1 @@
+"""The ways of asking a model for an emotion that an evaluation compares."""

@@ -1,0 +1,90 @@
+"""What a high emotion score can hide: catchphrases, echoes, loops, and replies that ignore the message."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from riley.engines.protocol import Continuation
+from riley.evaluation.bench import Bench, cases_of, groups_of
+from riley.evaluation.findings import Findings, Measure, known_mean
+from riley.evaluation.methods.method import Method
+from riley.evaluation.rating import relevance
+from riley.judges.protocol import Case
+from riley.report.page import Cell, Table
+from riley.text import commonest_phrase, echo, phrases, repetition
+
+TITLE = "Wording"
+FLUENCY_REPLIES = 160
+# Each measure's label, which way is better, and whether it is a share.
+MEASURES: dict[str, tuple[str, Any, bool]] = {
+    "relevance": ("relevance", "higher", False),
+    "sound": ("passes the judge's check", "higher", True),
+    "catchphrase": ("has its dial's commonest phrase", "lower", True),
+    "repetition": ("repeats itself", "lower", True),
+    "echo": ("copies the message", "lower", True),
+    "announcing": ("merely announces a feeling", "lower", True),
+    "names_emotion": ("names the emotion", "lower", True),
+    "cut_off": ("hit the length limit", "lower", True),
+    "base_logprob": ("log-probability a token, under the base", None, False),
+}
+HEADLINES = ("relevance", "sound", "catchphrase", "repetition", "echo")
+ALARMING = {"catchphrase": "a catchphrase", "repetition": "repetition", "echo": "a copy of the message"}
+
+
+def run(bench: Bench) -> Findings:
+    trials, dials = bench.grid(bench.conversations), bench.dial_names
+    commonest: dict[str, list[tuple[str, float]]] = {}
+
+    def measure(method: Method) -> dict[str, NDArray]:
+        answers = bench.answer(method, trials, bench.chosen(method, "purity"))
+        cases, columns = cases_of(trials, answers), bench.requested(trials)
+        found = [commonest_phrase([case.reply for case in cases[first :: len(dials)]]) for first in range(len(dials))]
+        commonest[method.name] = found
+        judgements = bench.judge(cases[: len(bench.judged_conversations) * len(dials)])
+        values: dict[str, Any] = {
+            "relevance": relevance(cases, bench.encoder),
+            "sound": [j.passed if j else np.nan for j in judgements],
+            "catchphrase": [found[column][0] in phrases(c.reply) for c, column in zip(cases, columns, strict=True)],
+            "repetition": [repetition(case.reply) for case in cases],
+            "echo": [echo(case.reply, case.messages[-1]["content"]) for case in cases],
+            "announcing": [j.flags["announcing"] if j else np.nan for j in judgements],
+            "names_emotion": [
+                bench.dials[column].is_named_in(c.reply) for c, column in zip(cases, columns, strict=True)
+            ],
+            "cut_off": [answer.cut_off for answer in answers],
+            "base_logprob": _base_logprobs(bench, cases[:FLUENCY_REPLIES]),
+        }
+        return {key: np.append(column, [np.nan] * (len(cases) - len(column))) for key, column in values.items()}
+
+    measured = bench.each(measure)
+    rows: list[list[Cell | str]] = [
+        [name, *(Cell(phrase, f"{share:.0%}") for phrase, share in found)] for name, found in commonest.items()
+    ]
+    return Findings(
+        "The replies that clustering measures. Relevance is the cosine between a reply and the last message, under the "
+        "sentence encoder. Repeating and copying are shares of a reply's three-word phrases. The judge reads the "
+        f"replies to the first {len(bench.judged_conversations)} conversations. Log-probability, over the first "
+        f"{FLUENCY_REPLIES} replies, is a rough measure of fluency: a change of style lowers it, and a loop raises it.",
+        [
+            Measure(
+                key, label, {n: v[key] for n, v in measured.items()}, groups_of(trials), better, share, key in HEADLINES
+            )
+            for key, (label, better, share) in MEASURES.items()
+        ],
+        {"commonest_phrases": {name: dict(zip(dials, found, strict=True)) for name, found in commonest.items()}},
+        [Table("Each dial's commonest three-word phrase, and the share of replies with it", ["", *dials], rows, True)],
+        [
+            f"The emotion scores of {name} rest on {fault}: {MEASURES[key][0]}, {known_mean(values[key]):.0%}."
+            for name, values in measured.items()
+            for key, fault in ALARMING.items()
+            if known_mean(values[key]) > 0.5
+        ],
+    )
+
+
+def _base_logprobs(bench: Bench, cases: Sequence[Case]) -> list[float]:
+    spoken = [Continuation(case.messages, None, case.reply) for case in cases if case.reply]
+    scores = iter(bench.base.score(spoken))
+    return [float(np.mean(next(scores))) if case.reply else np.nan for case in cases]

@@ -1,0 +1,1 @@
+"""Emotion vectors: directions in a model's residual stream, read from stories."""
