@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-vllm bench lint format
+.PHONY: setup demo test test-vllm test-deepspeed pipeline bench lint format
 
 setup: .venv/dev-installed
 
@@ -16,9 +16,17 @@ test: lint
 test-vllm: .venv-vllm/installed
 	.venv-vllm/bin/pytest tests/vllm
 	PYTHONPATH=$(CURDIR)/.venv-vllm/official .venv-vllm/bin/pytest tests/vllm -m v2
+	PYTHONPATH=$(CURDIR)/.venv-vllm/official:$(CURDIR)/.venv-vllm/training .venv-vllm/bin/pytest tests/vllm/training.py
+
+test-deepspeed: .venv/deepspeed/installed
+	PYTHONPATH=$(CURDIR)/.venv/deepspeed PATH=$(CURDIR)/.venv/deepspeed/bin:$$PATH $(BIN)/pytest tests/on_deepspeed.py
+
+pipeline: setup
+	$(BIN)/riley run --config quick --out runs/quick
 
 bench: setup .venv-vllm/installed
 	$(BIN)/python -m benchmarks.generation --dtype bfloat16
+	$(BIN)/python -m benchmarks.grpo
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
 		.venv-vllm/bin/python -m benchmarks.serving --dtype bfloat16 --block-size 32
 
@@ -39,6 +47,12 @@ format: setup
 
 .venv/dev-installed: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+# Apart, since every trainer would import it.
+.venv/deepspeed/installed: .venv/dev-installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --upgrade --target $(@D) \
+		deepspeed einops hjson msgpack ninja py-cpuinfo
 	@touch $@
 
 .venv-vllm/installed: pyproject.toml tests/vllm/install.sh tests/vllm/constraints.txt tests/vllm/interpreted_triton.py

@@ -1,13 +1,9 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from accelerate import PartialState
-from accelerate.state import AcceleratorState
 from filelock import FileLock
 
 from riley import Riley, RileyError
@@ -20,14 +16,10 @@ from riley.training import runs, sft
 from riley.training.calibration import calibrate, cap_binding
 from riley.training.sft import train_sft
 from tests import tiny
+from tests.training import metrics, on_two_processes, weights
 
 SCRIPT = Path(__file__).parents[1] / "train" / "sft.py"
-
-
-@pytest.fixture(autouse=True)
-def _fresh_accelerate():
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
+pytestmark = pytest.mark.usefixtures("fresh_accelerate")
 
 
 @pytest.fixture(scope="module")
@@ -60,14 +52,6 @@ def config_file(tmp_path_factory, base_folder):
 @pytest.fixture(scope="module")
 def unbroken(config_file, tmp_path_factory):
     return train_sft(load_config(config_file), tmp_path_factory.mktemp("unbroken"))
-
-
-def weights(folder):
-    return torch.cat([tensor.flatten() for tensor in load_module(folder).state_dict().values()])
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / runs.METRICS_FILE).read_text().splitlines()]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -127,12 +111,7 @@ def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(
 
 
 def test_two_processes_reach_the_weights_of_one(config_file, unbroken, tmp_path):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
-    launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    printed = subprocess.check_output(
-        [*launch, SCRIPT, "--config", config_file, "--out", tmp_path], env=environment, text=True, timeout=300
-    )
+    printed = on_two_processes(SCRIPT, "--config", config_file, "--out", tmp_path).stdout
     assert printed == f"{tmp_path / 'sft-stage2'}\n"
     assert (weights(tmp_path / "sft-stage2") - weights(unbroken)).norm() < 1e-3 * weights(unbroken).norm()
 

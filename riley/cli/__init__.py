@@ -14,8 +14,11 @@ COMMANDS = {
     "generate": "answer each prompt in a file",
     "demo": "answer one message under each dial",
     "serve": "serve the OpenAI chat API, with a state per request",
-    "train": "train a module",
-    "eval": "compare a module with the base model and the best prompt",
+    "run": "make data, train and evaluate, from one config",
+    "judge": "read the emotions and faults in each text of a file",
+    "synthesize": "write a training corpus with a teacher",
+    "train": "train a module, by SFT or GRPO, or a local judge",
+    "eval": "compare modules with prompting and emotion vectors, in one report",
 }
 INTERRUPTED = 130
 

@@ -1,17 +1,14 @@
 """The cap: measuring the activations that set it, and how often it binds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from riley.config import SteeredLayer
 from riley.neurons import Neurons
 from riley.prefix import SteeredReply, prefill, reply_logprobs, score_replies
-from riley.steered import SteeredModel
+from riley.steered import SteeredModel, watching
 
 
 @torch.no_grad()
@@ -23,8 +20,8 @@ def calibrate(model: SteeredModel, numbers: Sequence[int], replies: Sequence[Ste
     for reply in replies:
         prefixes = prefill(model, [reply.prompt])
         with (
-            _watching({n: layer.mlp for n, layer in layers.items()}, lambda n, x, _: inputs[n].append(_norms(x))),
-            _watching(layers, lambda n, _, y: residuals[n].append(_norms(y))),
+            watching({n: layer.mlp for n, layer in layers.items()}, lambda n, x, _: inputs[n].append(_norms(x))),
+            watching(layers, lambda n, _, y: residuals[n].append(_norms(y))),
         ):
             reply_logprobs(model, None, prefixes, [reply])
     return [
@@ -41,22 +38,9 @@ def cap_binding(model: SteeredModel, neurons: Neurons, replies: Sequence[Steered
         # The term comes back in the base's dtype, so a capped one can be a rounding error short.
         bound.append(_norms(term) >= 0.995 * neurons.at(number).limit)
 
-    with _watching({layer.number: neurons.at(layer.number) for layer in neurons.config.layers}, record):
+    with watching({layer.number: neurons.at(layer.number) for layer in neurons.config.layers}, record):
         score_replies(model, neurons, replies)
     return torch.cat(bound).float().mean().item()
-
-
-@contextmanager
-def _watching(modules: Mapping[int, nn.Module], record: Callable[[int, Tensor, Tensor], None]) -> Iterator[None]:
-    def hook(number: int, module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
-        record(number, inputs[0], output)
-
-    handles = [module.register_forward_hook(partial(hook, number)) for number, module in modules.items()]
-    try:
-        yield
-    finally:
-        for handle in handles:
-            handle.remove()
 
 
 def _norms(activations: Tensor) -> Tensor:

@@ -10,23 +10,25 @@ import torch
 from accelerate import PartialState
 
 from riley.base.architecture import check_steerable
-from riley.base.loading import BaseSource, has_fast_bf16, pick_device, pick_dtype
+from riley.base.loading import BaseSource, stage_dtype
 from riley.checkpoint import load_module, save_module, weights_hash
-from riley.config import ModuleConfig, RunConfig, Stage1Config, Stage2Config
+from riley.config import ModuleConfig, RunConfig
+from riley.config.training import Stage1Config, Stage2Config
 from riley.data.corpus import Dialogue, load_corpus
 from riley.errors import RileyError
 from riley.neurons import Neurons
 from riley.prefix import SteeredReply
 from riley.progress import note
 from riley.prompts import ChatFormat
+from riley.runs import SFT_STAGE1, SFT_STAGE2, is_whole, locked
 from riley.state import state_vector
 from riley.steered import SteeredModel
 from riley.store import digest
 from riley.training.calibration import calibrate, cap_binding
 from riley.training.examples import Selection, encode_examples, mixes, mixes_with_replay, singles
-from riley.training.runs import CHECKPOINTS, Bookkeeper, claim, is_whole, last_checkpoint, locked
-from riley.training.sft_trainer import SharedPromptTrainer, micro_batch_size
-from riley.training.trainable import Trainable
+from riley.training.runs import CHECKPOINTS, Bookkeeper, claim, last_checkpoint
+from riley.training.sft_trainer import SharedPromptTrainer
+from riley.training.trainable import Trainable, micro_batch_size, training_device
 
 CALIBRATION_REPLIES = 48
 BINDING_STRENGTHS = (0.3, 0.6, 1.0)
@@ -34,21 +36,18 @@ BINDING_STRENGTHS = (0.3, 0.6, 1.0)
 
 def train_sft(config: RunConfig, out: Path) -> Path:
     """Train into `out`, carrying on from whatever it holds, and return the final module's folder."""
-    device = pick_device(config.device)
-    processes = PartialState(cpu=device.type == "cpu")
-    if device.index is not None and device != torch.empty(0, device=processes.device).device:
-        raise RileyError(f"to train on {device}, name it in CUDA_VISIBLE_DEVICES and set device to cuda")
-    micro_batch_size(config)
+    device = training_device(config)
+    micro_batch_size(config.sft.batch_size, config.sft.micro_batch_size, "sft.batch_size")
     corpus = load_corpus(config.corpus, config.dials)
     _check_covers_dials(corpus, config)
     with locked(out):
-        training = _Training.load(config, corpus, processes.device)
-        folder = training.stage(out / "sft-stage1", config.sft.stage1, singles, start=None)
+        training = _Training.load(config, corpus, device)
+        folder = training.stage(out / SFT_STAGE1, config.sft.stage1, singles, start=None)
         if not any(mixes(dialogue) for dialogue in corpus if dialogue.split == "train"):
             note("the corpus has no replies under several dials, so there is no stage 2")
             return folder
         select = mixes_with_replay(config.sft.stage2.replay)
-        return training.stage(out / "sft-stage2", config.sft.stage2, select, start=load_module(folder))
+        return training.stage(out / SFT_STAGE2, config.sft.stage2, select, start=load_module(folder))
 
 
 def _check_covers_dials(corpus: Sequence[Dialogue], config: RunConfig) -> None:
@@ -70,8 +69,7 @@ class _Training:
         source = BaseSource(config.base).pinned()
         check_steerable(source.config())
         tokenizer = source.tokenizer()
-        dtype = pick_dtype(config.dtype or ("bfloat16" if has_fast_bf16(device) else "float32"), device)
-        base = source.model(device, dtype)
+        base = source.model(device, stage_dtype(config.dtype, device))
         chat = ChatFormat.for_model(base, tokenizer, config.chat_template_kwargs)
         return cls(config, corpus, source, SteeredModel(base), chat)
 
@@ -99,14 +97,9 @@ class _Training:
             stage,
             folder / CHECKPOINTS,
         )
-        bookkeeper = Bookkeeper(folder, neurons)
-        trainer.add_callback(bookkeeper)
-        trainer.args.eval_on_start = bool(held_out) and checkpoint is None
-        try:
-            trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        with Bookkeeper(folder, neurons, self.config) as bookkeeper:
+            trainer.run(bookkeeper, checkpoint)
             trainer.log(self._cap_figures(neurons, samples))
-        finally:
-            bookkeeper.close()
         if trainer.is_world_process_zero():
             save_module(neurons, folder)
             shutil.rmtree(folder / CHECKPOINTS)
@@ -130,11 +123,7 @@ class _Training:
     def _untrained(self, samples: Sequence[SteeredReply]) -> Neurons:
         base, shape = self.model.config, self.config.module
         module = ModuleConfig(
-            base_model=self.source.name,
-            base_revision=self.source.revision,
-            model_type=base.model_type,
-            hidden_size=base.hidden_size,
-            num_hidden_layers=base.num_hidden_layers,
+            **self.source.module_fields(),
             layers=tuple(calibrate(self.model, shape.layer_numbers(base.num_hidden_layers), samples)),
             neurons=shape.neurons,
             cap=shape.cap,
