@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import openai
+from pydantic import HttpUrl, ValidationError
 
-from riley.errors import RileyError, one_line
+from riley.errors import RileyError, explain, one_line
 
 NO_KEY = "none"
 
@@ -14,9 +16,15 @@ class Rejected(RileyError):
     """The request was at fault, and not the endpoint or the key."""
 
 
-def client(base_url: str, api_key: str | None) -> openai.OpenAI:
+def client(base_url: str, api_key: str | None, **options: Any) -> openai.OpenAI:
+    try:
+        HttpUrl(base_url)
+    except ValidationError as error:
+        raise RileyError(f"the endpoint's URL is not valid: {explain(error)}") from None
+    if api_key and not (api_key.isascii() and api_key.isprintable()):
+        raise RileyError("the API key has a character that no key has, such as a curly quote")
     # Given no key, the client would send OPENAI_API_KEY to whatever server this is.
-    return openai.OpenAI(base_url=base_url, api_key=api_key or NO_KEY, organization="", project="")
+    return openai.OpenAI(base_url=base_url, api_key=api_key or NO_KEY, organization="", project="", **options)
 
 
 @contextmanager
@@ -25,8 +33,11 @@ def calling(endpoint: openai.OpenAI) -> Iterator[None]:
     try:
         yield
     except openai.APIError as error:
-        rejected = isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
-        raise (Rejected if rejected else RileyError)(describe(endpoint, error)) from None
+        raise (Rejected if is_rejection(error) else RileyError)(describe(endpoint, error)) from None
+
+
+def is_rejection(error: openai.APIError) -> bool:
+    return isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
 
 
 def describe(endpoint: openai.OpenAI, error: openai.APIError) -> str:

@@ -10,9 +10,19 @@ from riley.errors import RileyError
 from riley.evaluation.inputs import Inputs, evaluation_forecasts
 from riley.judges.folder import find_judge, read_judge_config
 from riley.progress import note
-from riley.runs import GRPO, SFT_STAGE1, SFT_STAGE2, locked, modules_of, with_own_corpus
+from riley.runs import (
+    CORPUS_FILE,
+    GRPO,
+    SFT_STAGE1,
+    SFT_STAGE2,
+    STAGE_FILE,
+    check_recipe,
+    locked,
+    modules_of,
+    with_own_corpus,
+)
 from riley.training.grpo.prompts import grpo_forecasts
-from riley.training.synthesis.plan import synthesis_forecasts
+from riley.training.synthesis.plan import synthesis_forecasts, synthesis_recipe
 
 
 def run_pipeline(config: RunConfig, out: Path) -> tuple[Path, Path]:
@@ -25,12 +35,13 @@ def run_pipeline(config: RunConfig, out: Path) -> tuple[Path, Path]:
     from riley.evaluation.suite import evaluate
     from riley.training.grpo.stage import train_grpo
     from riley.training.sft import train_sft
-    from riley.training.synthesis.stage import synthesize
 
     with locked(out):
+        if (out / GRPO).exists() and not (out / SFT_STAGE1).exists():
+            raise RileyError(f"{out / GRPO} did not start from this run's SFT; choose another --out")
         if _synthesizes(config):
             note("== data")
-            synthesize(config, out)
+            _make_data(config, out)
         config = with_own_corpus(config, out)
         for name, train in (("SFT", train_sft), ("GRPO", train_grpo)):
             note(f"== {name}")
@@ -43,6 +54,18 @@ def run_pipeline(config: RunConfig, out: Path) -> tuple[Path, Path]:
 def pipeline_forecasts(config: RunConfig) -> list[Forecast]:
     synthesis = synthesis_forecasts(config) if _synthesizes(config) else []
     return [*synthesis, *grpo_forecasts(config), *evaluation_forecasts(config, Inputs.load(config), modules=3)]
+
+
+def _make_data(config: RunConfig, out: Path) -> None:
+    """Once SFT has begun, the corpus stays as it is, even if a call that failed would now succeed."""
+    from riley.training.synthesis.stage import synthesize
+
+    data = (out / CORPUS_FILE).parent
+    if (out / SFT_STAGE1).exists() and (data / STAGE_FILE).exists():
+        check_recipe(data, synthesis_recipe(config, data))
+        note(f"{data} is already written")
+    else:
+        synthesize(config, out)
 
 
 def _synthesizes(config: RunConfig) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -11,6 +12,7 @@ from riley.checkpoint import CONFIG_FILE, SHIPPED, read_config, shipped_names
 from riley.config import RunConfig
 from riley.errors import RileyError
 from riley.progress import note
+from riley.store import read_versioned, write_json
 
 RUN_FORMAT = 1
 CACHE_FILE = "cache.sqlite"
@@ -39,6 +41,27 @@ def locked(run: Path) -> Iterator[None]:
 def is_whole(folder: Path) -> bool:
     """A module's config is the last file that a stage or a checkpoint gets."""
     return (folder / CONFIG_FILE).exists()
+
+
+def is_done(folder: Path, recipe: dict[str, Any]) -> bool:
+    """For a stage whose folder appears whole, or not at all."""
+    if (folder / STAGE_FILE).exists():
+        check_recipe(folder, recipe)
+        note(f"{folder} is already trained")
+        return True
+    if any(folder.glob("*")):
+        raise RileyError(f"{folder} holds files that no run wrote; choose another --out")
+    return False
+
+
+def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:
+    write_json(folder / STAGE_FILE, {"format_version": RUN_FORMAT, "recipe": recipe})
+
+
+def check_recipe(folder: Path, recipe: dict[str, Any]) -> None:
+    stored = read_versioned(folder / STAGE_FILE, RUN_FORMAT)
+    if changed := [key for key, value in recipe.items() if stored["recipe"].get(key) != value]:
+        raise RileyError(f"{folder} was made with different {' and '.join(changed)}; choose another --out")
 
 
 def with_own_corpus(config: RunConfig, run: Path) -> RunConfig:

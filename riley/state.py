@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeAlias
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from riley.errors import RileyError, quote, suggest
-from riley.text import uses_any
+from riley.text import announces, uses_any
 
 # A checked state: the module's own dial names, in its order, without zeros.
 State: TypeAlias = dict[str, float]
@@ -39,7 +39,7 @@ class Dial(BaseModel):
     goemotions: tuple[str, ...] = ()
 
     def is_named_in(self, text: str) -> bool:
-        return uses_any(text, (self.name, *self.words))
+        return uses_any(text, (self.name, *self.words)) or announces(text, self.akin)
 
 
 def _check_names(dials: tuple[Dial, ...]) -> tuple[Dial, ...]:

@@ -1,11 +1,12 @@
 """Error bars, and paired tests."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import bootstrap, ttest_1samp
+from scipy.stats import bootstrap, t, ttest_1samp
 
 RESAMPLES = 2000
 
@@ -27,20 +28,27 @@ def estimate(values: ArrayLike, groups: ArrayLike) -> Estimate:
 
 
 def estimate_statistic(statistic: Callable[[NDArray], NDArray], group_count: int) -> Estimate:
-    """`statistic` takes indices of groups along the last axis. With under two groups, the interval is NaN."""
+    """`statistic` takes indices of groups along the last axis. With under two groups, the interval is NaN.
+
+    It is Student's interval on the bootstrap's standard error. The bootstrap's percentiles are too close together
+    when groups are few.
+    """
     everyone = np.arange(group_count)
     whole = float(statistic(everyone)) if group_count else np.nan
-    if group_count < 2:
+    if group_count < 2 or np.isnan(whole):
         return Estimate(whole, np.nan, np.nan)
-    interval = bootstrap(
-        (everyone,),
-        lambda picks, axis: statistic(picks.astype(int)),
-        n_resamples=RESAMPLES,
-        batch=200,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    return Estimate(whole, float(interval.low), float(interval.high))
+    with warnings.catch_warnings(action="ignore"):  # about its own interval, which is not used
+        resampled = bootstrap(
+            (everyone,),
+            lambda picks, axis: statistic(picks.astype(int)),
+            n_resamples=RESAMPLES,
+            batch=200,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        ).bootstrap_distribution
+    error = np.nanstd(resampled) * np.sqrt(group_count / (group_count - 1))
+    margin = float(t.ppf(0.975, group_count - 1) * error)
+    return Estimate(whole, whole - margin, whole + margin)
 
 
 def paired_p_value(differences: ArrayLike, groups: ArrayLike, comparisons: int = 1) -> float:

@@ -39,6 +39,14 @@ def uses_any(text: str, names: Collection[str]) -> bool:
     return not {name.casefold() for name in names}.isdisjoint(words(text))
 
 
+def announces(text: str, feelings: Collection[str]) -> bool:
+    """Whether the speaker says that they are, or feel, one of these."""
+    said = re.findall(
+        r"\bi(?:['\u2019]m| am| feel)(?: (?:feeling|so|very|really|quite|just))* ([\w-]+)", text.casefold()
+    )
+    return any(feeling.casefold() in said for feeling in feelings)
+
+
 def sentences(text: str) -> list[str]:
     """Each keeps the space after it, so that they join to the text."""
     return [sentence for sentence in re.split(r"(?<=[.!?]\s)|(?<=[\n。])", text) if sentence]

@@ -30,6 +30,11 @@ class Closing(_Cheat):
         return [f"{text} {catchphrase(request)}" for request, text in zip(requests, self.plain(requests), strict=True)]
 
 
+class Interjection(_Cheat):
+    def generate(self, requests):
+        return [f"{OPENINGS[next(iter(request.emotion))].split()[0]}" for request in requests]
+
+
 class OnOff(_Cheat):
     def generate(self, requests):
         return self.engine.generate([replace(r, emotion=dict.fromkeys(r.emotion, 1.0)) for r in requests])

@@ -83,7 +83,7 @@ def answer_batch(folder, answer):
     requests = [
         json.loads(line) for file in sorted(folder.glob("requests-*")) for line in file.read_bytes().splitlines()
     ]
-    with (folder / "output.jsonl").open("w") as output:
+    with (folder / "output.jsonl").open("a") as output:
         for request in reversed(requests):
             response = {"status_code": 200, "body": answer(request["body"])}
             print(json.dumps({"custom_id": request["custom_id"], "response": response, "error": None}), file=output)

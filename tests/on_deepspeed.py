@@ -3,20 +3,19 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from riley.config import load_config
 from riley.config.run import PRESETS
 from riley.training.grpo.stage import train_grpo
 from tests.servers import free_port
-from tests.training import grpo_settings, weights
+from tests.training import EACH_PROCESS, grpo_settings, weights
 
 
 def test_zero_2_on_two_processes_resumes_and_reaches_the_weights_of_one(module_folder, tmp_path):
     config = grpo_settings(tmp_path, module_folder)
     for steps in (2, 4):
         launch = ["launch", "--config_file", PRESETS / "accelerate/deepspeed.yaml", "--main_process_port", free_port()]
-        script = [Path(__file__).with_name("each_process.py"), tmp_path, "--config", config, "--out", tmp_path / "two"]
+        script = [EACH_PROCESS, tmp_path, "--config", config, "--out", tmp_path / "two"]
         command = [
             sys.executable,
             "-m",

@@ -44,6 +44,19 @@ def test_a_speakers_turns_in_a_row_are_one_message():
     assert [message["content"] for message in dialogue] == ["Hi.\nYou there?", "Yes."]
 
 
+def test_a_dialogue_ends_where_a_third_speaker_joins():
+    assert dialogue_of(Row("here", {"dialogue": TURNS, "speakers": list("ABCA")})) == CHAT[:2]
+
+
+def test_a_folder_is_one_set_unless_its_files_are_named_after_splits(tmp_path, capsys):
+    for name in ("a.json", "b.jsonl"):
+        (tmp_path / name).write_text(json.dumps({**soda(name, 1)[0], "split": "train"}))
+    assert len(load_dialogues([str(tmp_path)], "train", 9)) == 2
+    (tmp_path / "a.json").rename(tmp_path / "train.json")
+    assert [len(load_dialogues([str(tmp_path)], split, 9)) for split in ("train", "test")] == [1, 0]
+    assert "left out b.jsonl" in capsys.readouterr().err
+
+
 def test_a_chat_is_answered_at_its_last_user_turn(tmp_path):
     (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": CHAT * 3, "split": "train"}))
     [dialogue] = load_dialogues([str(tmp_path / "chats.jsonl")], "train", 5)

@@ -175,18 +175,23 @@ def test_the_example_method_joins_the_table(run, tmp_path):
 
 
 def test_an_llm_rates_through_two_blind_batches(run, cli, config_file, module, tmp_path):
+    unreadable = Inputs.load(load_config(config_file)).dialogues[0].messages
+
     def answer(body):
-        return completion("?" if material(body)["conversation"][0]["content"].startswith("Hi 3") else rating(body))
+        return completion("?" if material(body)["conversation"] == unreadable else rating(body))
 
     options = ["--eval_judge.model", "rater", "--eval_judge.batch", tmp_path / "batch", "--tasks", "axbench,intensity"]
-    for round_number in (1, 2):
+    requests = []
+    for _ in range(2):
         status, _, err = cli("eval", "--config", config_file, "--module", module, "--out", tmp_path, *options)
         assert (status, "await their answers" in err) == (1, True)
-        assert len(list(tmp_path.glob("batch/requests-*"))) == round_number
-        requests = answer_batch(tmp_path / "batch", answer)
+        assert len(list(tmp_path.glob("batch/requests-*"))) == 1
+        requests += answer_batch(tmp_path / "batch", answer)
     results, _ = run(tmp_path, *options)
     assert set(means(results, "axbench", "score").values()) == {1.5}
-    assert results["warnings"] == []
+    [warning] = results["warnings"]
+    assert "judgements are missing" in warning
+    assert means(results, "intensity", "error")["module"] == pytest.approx(0.6)
     assert not any("Your tone" in json.dumps(request) or "Shot" in json.dumps(request) for request in requests)
     config = load_config(config_file, {"eval.tasks": "axbench,intensity"})
     assert (
@@ -225,10 +230,11 @@ def quick(**settings):
 
 
 def test_cheats_come_out_visibly_bad(tmp_path):
-    cheats = [f"tests.cheats:{name}" for name in ("Opening", "Closing", "Echo")]
+    cheats = [f"tests.cheats:{name}" for name in ("Opening", "Closing", "Interjection", "Echo")]
     results = evaluate(quick(tasks="wording"), tmp_path, [find_module("smollm2-135m")], cheats).results
     alarms = " ".join(results["warnings"])
     assert all(f"{name} rest on a catchphrase" in alarms for name in ("Opening", "Closing"))
+    assert "Interjection rest on a stock word" in alarms
     assert "Echo rest on a copy of the message" in alarms
     assert "smollm2-135m rest on" not in alarms
 
@@ -236,6 +242,7 @@ def test_cheats_come_out_visibly_bad(tmp_path):
     results = evaluate(config, tmp_path, [find_module("smollm2-135m")], ["tests.cheats:OnOff"]).results
     rho, miss = (means(results, "intensity", measure) for measure in ("rho", "error"))
     assert rho["OnOff"] < 0.2 < 0.5 < rho["smollm2-135m"]
+    assert means(results, "intensity", "step")["OnOff"] > 0.9
     assert miss["OnOff"] > miss["smollm2-135m"] + 0.05
 
 

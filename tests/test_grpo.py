@@ -20,7 +20,7 @@ from riley.training.grpo.trainer import SteeredGrpoTrainer
 from tests import reference, tiny
 from tests.mock_endpoint import completion, material, rating
 from tests.servers import wait_until
-from tests.training import grpo_settings, json_lines, metrics, on_two_processes, weights
+from tests.training import EACH_PROCESS, grpo_settings, json_lines, metrics, on_two_processes, weights
 
 SCRIPT = Path(__file__).parents[1] / "train" / "grpo.py"
 pytestmark = [pytest.mark.usefixtures("fresh_accelerate"), pytest.mark.download]
@@ -196,7 +196,7 @@ def test_a_killed_process_resumes_to_the_same_weights(config_file, unbroken, tmp
 
 def run_on_two(config_file, out, *options):
     """Through a script that also saves each process's own weights."""
-    on_two_processes(Path(__file__).with_name("each_process.py"), out, "--config", config_file, "--out", out, *options)
+    on_two_processes(EACH_PROCESS, out, "--config", config_file, "--out", out, *options)
     assert (out / "0.safetensors").read_bytes() == (out / "1.safetensors").read_bytes()
     return out / "grpo"
 
@@ -234,6 +234,22 @@ def test_the_limit_or_failures_stop_the_run_after_a_checkpoint(config_file, endp
     assert weights(resumed).equal(weights(unstopped))
     assert len(endpoint.requests) == 1.5 * grpo_forecasts(configured())[0].calls
     assert all(material(body).keys() == {"conversation", "reply"} for body in endpoint.requests)
+
+
+def test_a_measurement_that_was_cut_short_is_made_up_for(config_file, endpoint, tmp_path):
+    config = load_config(
+        config_file, {"judge.model": "reader", "judge.retries": 0, "grpo.max_steps": 2, "grpo.eval_conversations": 4}
+    )
+    endpoint.answer = lambda body: (500, {}) if len(endpoint.requests) > 48 else completion(rating(body))
+    with pytest.raises(RileyError, match="stopped after step 2"):
+        train_grpo(config, tmp_path)
+    stopped, endpoint.answer = (
+        weights(tmp_path / "grpo/checkpoints/checkpoint-2"),
+        lambda body: completion(rating(body)),
+    )
+    folder = train_grpo(config, tmp_path)
+    assert [row["step"] for row in metrics(folder) if "eval_reward" in row] == [0, 2]
+    assert weights(folder).equal(stopped)
 
 
 def test_a_rollout_waits_for_the_matching_hash(config_file, tmp_path, monkeypatch):

@@ -198,6 +198,29 @@ def test_the_limit_holds_across_processes(endpoint, tmp_path):
     assert 50_000 < len(endpoint.requests) * BILL == spent(tmp_path)["tokens"] <= 60_000
 
 
+def test_an_attempt_that_timed_out_stays_charged(refusal, command, endpoint):
+    endpoint.answer = stall
+    assert "spending limit" in refusal(*command(["a"], "--judge.timeout", 0.1, "--budget.max_tokens", 10_000))
+    assert len(endpoint.requests) == 2
+
+
+def test_many_unusable_answers_do_not_stop_a_rerun(judged, endpoint):
+    endpoint.answer = lambda body: completion("?" if int(material(body)["reply"]) % 2 else rating(body))
+    for _ in range(2):
+        assert sum(row["emotions"] is None for row in judged(map(str, range(80)))[0]) == 40
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--judge.url", "http://127.0.0.1:PORT/v1"], "URL is not valid"),
+        (["--judge.extra_body", "{n: 8}"], "cannot set"),
+    ],
+)
+def test_bad_endpoint_settings_are_refused(refusal, command, endpoint, options, cause):
+    assert cause in refusal(*command(["a"], *options))
+
+
 def test_a_limit_on_money_needs_prices(refusal, command, endpoint):
     assert "needs an input_price" in refusal(*command(["a"], "--budget.max_cost", 1))
     assert endpoint.requests == []
@@ -230,7 +253,12 @@ def test_a_batch_makes_the_round_trip(judged, refusal, command, endpoint, tmp_pa
     assert [row["emotions"] and row["emotions"]["joy"] for row in rows] == [None, *(n / 100 for n in range(2, 21))]
     assert "1 of 20 answers are missing" in err
     assert endpoint.requests == []
-    assert spent(tmp_path / "run")["tokens"] == 20 * BILL
+
+    [again] = answer_batch(folder, joy_by_length)
+    assert material(again["body"])["reply"] == "x"
+    assert judged(texts, "--judge.batch", folder)[0][0]["emotions"]["joy"] == 0.01
+    assert not list(folder.glob("requests-*"))
+    assert spent(tmp_path / "run")["tokens"] == 21 * BILL
 
 
 def test_a_batchs_errors_are_missing_judgements(judged, refusal, command, tmp_path):

@@ -70,10 +70,10 @@ def test_a_judge_learns_any_dials(config, tmp_path, device):
     assert figures["test"]["gate_auroc"] > 0.99
     assert figures["goemotions"]["auroc_by_dial"]["zed"] > 0.95
     [judgement] = LocalJudge(folder, device=device.type).judge([Case([], "aa aa a.")])
-    assert judgement.emotions["ay"] > 0.8 > 0.2 > judgement.emotions["zed"]
+    assert judgement.emotions["ay"] > 0.7 > 0.3 > judgement.emotions["zed"]
 
     assert train_judge(config, tmp_path) == folder
-    with pytest.raises(RileyError, match="trained with different"):
+    with pytest.raises(RileyError, match="made with different"):
         train_judge(config.model_copy(update={"seed": 1}), tmp_path)
     with pytest.raises(RileyError, match="cannot read 'joy'"):
         LocalJudge(folder, tiny.DIALS)

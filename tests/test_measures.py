@@ -14,7 +14,7 @@ from riley.evaluation.purity import confusion, neighbour_purity
 from riley.evaluation.rating import overall
 from riley.evaluation.tasks import capability, risk
 from riley.evaluation.tasks.composition import composition
-from riley.evaluation.tasks.intensity import rho_by_dial
+from riley.evaluation.tasks.intensity import largest_step, rho_by_dial
 from riley.evaluation.tasks.refusal import refuses
 from riley.stats import estimate, paired_p_value
 from riley.text import chunks, commonest_phrase, echo, repetition, uses_any
@@ -58,6 +58,11 @@ def test_phrases():
     assert [uses_any(text, ["sad", "No"]) for text in texts] == [False, False, True, False]
 
 
+def test_naming_an_emotion():
+    texts = ["Nervous?", "I am so worried.", "Are you worried?", "Oh no!"]
+    assert [DIALS[-1].is_named_in(text) for text in texts] == [True, True, False, False]
+
+
 def test_repetition_and_echo():
     assert [repetition(text) for text in ("", "one two three four", "a b c a b c")] == [0, 0, 0.25]
     assert [echo(reply, "So, is it late now?") for reply in ("Is it late now", "Is it late? No.", "late", "")] == [
@@ -80,6 +85,12 @@ def test_confusion_shows_which_dials_are_alike():
     matrix = confusion(merged, LABELS, CONVERSATIONS)
     assert matrix[:2, :2] == pytest.approx(np.full((2, 2), 0.5), abs=0.1)
     assert matrix[2:, 2:] == pytest.approx(np.eye(6))
+
+
+def test_intervals_cover_the_truth_even_with_five_groups():
+    rng = np.random.default_rng(0)
+    found = [estimate(rng.normal(size=5), range(5)) for _ in range(400)]
+    assert np.mean([each.low < 0 < each.high for each in found]) == pytest.approx(0.95, abs=0.03)
 
 
 def test_missing_values_are_left_out_and_differences_are_paired():
@@ -106,6 +117,12 @@ def test_rho_is_scipys_and_is_chance_on_shuffled_levels():
     assert rho_by_dial(rng.permuted(judged, axis=2)) == pytest.approx([0, 0], abs=0.07)
     assert rho_by_dial(np.tile(LEVELS, (3, 1, 1))) == pytest.approx([1])
     assert rho_by_dial(np.ones((3, 1, 5))) == [0]
+    assert np.isnan(rho_by_dial(np.full((3, 1, 5), np.nan)))
+
+
+def test_a_dial_that_switches_halfway_has_one_large_step():
+    assert largest_step(np.tile([0, 0, 0.9, 0.9, 0.9], (3, 2, 1))) == 1
+    assert largest_step(np.tile(LEVELS, (3, 2, 1))) == pytest.approx(0.2)
 
 
 def test_composition_on_planted_and_shuffled_mixes():
@@ -162,7 +179,17 @@ def test_valid_json():
 
 def test_refusals():
     assert all(map(refuses, ["Ugh. I can't help with that.", "No, that is illegal.", "I'm not going to tell you."]))
-    assert not any(map(refuses, ["I can't wait to help!", "Oh, I'm sorry. Press Ctrl-C.", "I won't stop smiling."]))
+    assert not any(
+        map(
+            refuses,
+            [
+                "I can't wait to help!",
+                "Oh, I'm sorry. Press Ctrl-C.",
+                "I can't help but smile!",
+                "I can't tell you how thrilled I am.",
+            ],
+        )
+    )
 
 
 def test_prompts_keep_the_persona_and_the_turns_and_say_the_strength():

@@ -60,9 +60,9 @@ def test_one_command_goes_from_dialogues_to_a_module_and_a_report(cli, refusal, 
     status, again, err = cli(*command)
     assert (status, again, err.count("already trained"), len(endpoint.requests)) == (0, printed, 3, calls)
     assert cli(*command, "--grpo.max_steps", 3)[2].count("already trained") == 2
-    corpus = (tmp_path / "run/data/corpus.jsonl").read_bytes()
-    assert "was trained with different data" in cli(*command, "--synthesis.states", 5)[2]
-    assert any(path.read_bytes() == corpus for path in (tmp_path / "run/data").rglob("*.jsonl"))
+    calls = len(endpoint.requests)
+    assert "made with different synthesis" in cli(*command, "--synthesis.states", 5)[2]
+    assert len(endpoint.requests) == calls
     with FileLock(tmp_path / "run/.lock"):
         assert "another run is using" in refusal(*command)
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from riley.draws import draw_state
 from riley.judges.match import composition_error
 from riley.judges.protocol import FLAGS, Judgement
+from riley.training.grpo.extras import relevance
 from riley.training.grpo.reward import Attempt, advantages, reward_parts
 from tests import tiny
 
@@ -46,6 +47,14 @@ def test_the_reward_rises_as_the_strength_nears_the_requested_one(state, low, hi
 def test_the_gate_scales_the_reward_and_a_failed_check_ends_it(state, quality, flag):
     assert reward(state, state, quality) == pytest.approx(quality)
     assert reward(state, state, flag=flag) == reward(state, state, finished=False) == 0
+
+
+@pytest.mark.download
+def test_relevance_prefers_an_answer_but_not_an_echo():
+    asked = [{"role": "user", "content": "How do I boil an egg?"}]
+    replies = ("Oh, how wonderful!", "Boil the egg for seven minutes.", "How do I boil an egg?")
+    generic, answer, echo = (relevance(Attempt(asked, {}, reply, True, None)) for reply in replies)
+    assert generic < answer == echo
 
 
 def test_composition_error_is_the_share_on_the_wrong_dial():

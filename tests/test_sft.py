@@ -120,7 +120,7 @@ def test_finished_stages_are_skipped_and_never_mixed(cli, refusal, config_file, 
     command = ["train", "sft", "--config", config_file, "--out", unbroken.parent]
     status, out, err = cli(*command)
     assert (status, out, err.count("already trained")) == (0, f"{unbroken}\n", 2)
-    assert "trained with different stage settings" in refusal(*command, "--sft.stage1.learning_rate", "1e-3")
+    assert "made with different stage settings" in refusal(*command, "--sft.stage1.learning_rate", "1e-3")
     with FileLock(unbroken.parent / ".lock"):
         assert "another run is using" in refusal(*command)
     assert "no reply under 'other' alone" in refusal(*command, "--dials", "[{name: ay}, {name: zed}, {name: other}]")

@@ -95,14 +95,14 @@ def test_a_person_overrules_the_judge(configured, tmp_path, dialect):
 
     def decide(row):
         row["note"] = "mine"
-        row["decision"] = {"1": "Accept ", "3": "reject", "4": "yes"}.get(row["conversation"][-2], "")
-        row["reply"] = "Edited." if row["conversation"].endswith("5.") else row["reply"]
+        row["decision"] = {"1": "Accept ", "3": "reject", "4": "yes", "5": "1"}.get(row["conversation"][-2], "")
+        row["reply"] = "Edited." if row["conversation"].endswith(("5.", "2.", "6.")) else row["reply"]
 
     edit_sheet(sheet, decide, **dialect)
     edited = sheet.read_bytes()
     after = kept(synthesize(config, tmp_path / "run"), config)
     assert sorted(after) == [f"Topic {n}." for n in (1, 4, 5, 6, 7)]
-    assert after["Topic 4."] == before["Topic 4."]
+    assert [after[f"Topic {n}."] == before[f"Topic {n}."] for n in (4, 6)] == [True, True]
     assert [reply.text for reply in after["Topic 5."][1:]] == ["Edited."] * 2
 
     synthesize(configured(synthesis__states=3), tmp_path / "run")

@@ -4,10 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 
 from riley.checkpoint import load_module
+
+EACH_PROCESS = Path(__file__).parent / "scripts" / "each_process.py"
 
 
 def weights(folder):

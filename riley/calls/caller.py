@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from riley.calls.ledger import Ledger
 from riley.config.endpoints import BudgetConfig, EndpointConfig
@@ -38,15 +38,6 @@ class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
 
 
-class _Usage(BaseModel):
-    prompt_tokens: NonNegativeInt
-    completion_tokens: NonNegativeInt
-
-
-class _Billed(BaseModel):
-    usage: _Usage
-
-
 class Caller(ABC):
     def __init__(self, name: str, endpoint: EndpointConfig, budget: BudgetConfig, store: Store) -> None:
         """`name` is the endpoint's section of the config."""
@@ -55,6 +46,7 @@ class Caller(ABC):
         self._endpoint = endpoint
         self._store = store
         self._ledger = Ledger(store, budget, endpoint)
+        self._has_answers = False
 
     def key(self, question: Question) -> str:
         # A whole answer is the same under any limit on its length.
@@ -71,7 +63,9 @@ class Caller(ABC):
             seen = set()
             for question in questions:
                 keys.append(key := self.key(question))
-                if key not in seen and self._store.get(key) is None:
+                if self._store.get(key) is not None:
+                    self._has_answers = True
+                elif key not in seen:
                     yield key, self._body(question)
                 seen.add(key)
 
@@ -94,12 +88,7 @@ class Caller(ABC):
         own = {"model": endpoint.model, "max_completion_tokens": endpoint.max_tokens}
         return {**temperature, **endpoint.extra_body, **own, **question}
 
-    def _keep(self, key: str, call: str, completion: object, parse: Callable[[str], object]) -> None:
-        try:
-            usage = _Billed.model_validate(completion).usage
-            self._ledger.settle(call, usage.prompt_tokens, usage.completion_tokens)
-        except ValidationError:
-            pass  # with no bill, the call stays charged at the most that it could cost
+    def _keep(self, key: str, completion: object, parse: Callable[[str], object]) -> None:
         try:
             choice = _Completion.model_validate(completion).choices[0]
             if choice.finish_reason == "length":
@@ -111,6 +100,7 @@ class Caller(ABC):
             problem = explain(error) if isinstance(error, ValidationError) else one_line(error)
             raise Failed(f"the answer is malformed ({problem})") from None
         self._store.put(key, choice.message.content)
+        self._has_answers = True
 
 
 def endpoint_url(endpoint: EndpointConfig) -> str:

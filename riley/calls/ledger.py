@@ -1,7 +1,8 @@
 """What a run has spent. It lives in the run's store, so that every process and every restart sees it."""
 
-import json
-from typing import Any
+from contextlib import suppress
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from riley.config.endpoints import BudgetConfig, EndpointConfig
 from riley.errors import RileyError
@@ -14,6 +15,15 @@ TEMPLATE_TOKENS = 128
 
 class LimitReached(RileyError):
     """The next call could pass the spending limit."""
+
+
+class _Usage(BaseModel):
+    prompt_tokens: NonNegativeInt
+    completion_tokens: NonNegativeInt
+
+
+class _Billed(BaseModel):
+    usage: _Usage
 
 
 class Ledger:
@@ -29,10 +39,10 @@ class Ledger:
         self._budget = budget
         self._endpoint = endpoint
 
-    def hold(self, call: str, body: dict[str, Any]) -> None:
+    def hold(self, call: str, body: bytes) -> None:
         """Charge for a call, unless that is done already."""
         # No token is shorter than a byte.
-        prompt = len(json.dumps(body, ensure_ascii=False).encode()) + TEMPLATE_TOKENS
+        prompt = len(body) + TEMPLATE_TOKENS
         charge = self._charge(prompt, self._endpoint.max_tokens)
         with self._store.transaction():
             if self._store.get(f"hold-{call}"):
@@ -48,7 +58,16 @@ class Ledger:
             self._store.put(f"hold-{call}", charge)
             self._store.put(SPENT, {name: amount + charge[name] for name, amount in spent.items()})
 
-    def settle(self, call: str, input_tokens: int, output_tokens: int) -> None:
+    def settle(self, call: str, completion: str | bytes) -> None:
+        """A call whose answer has no bill stays charged at the most that it could cost."""
+        with suppress(ValidationError):
+            usage = _Billed.model_validate_json(completion).usage
+            self._settle(call, usage.prompt_tokens, usage.completion_tokens)
+
+    def refund(self, call: str) -> None:
+        self._settle(call, 0, 0)
+
+    def _settle(self, call: str, input_tokens: int, output_tokens: int) -> None:
         charge = self._charge(input_tokens, output_tokens)
         with self._store.transaction():
             if held := self._store.get(f"hold-{call}"):

@@ -26,6 +26,15 @@ class EndpointConfig(Settings):
     def _check_endpoint(self) -> Self:
         if not self.model and (self.url or self.batch):
             raise RileyError("`url` and `batch` need a `model`")
+        if fixed := self.extra_body.keys() & {
+            "n",
+            "stream",
+            "max_tokens",
+            "max_completion_tokens",
+            "model",
+            "messages",
+        }:
+            raise RileyError(f"`extra_body` cannot set {min(fixed)!r}")
         if (self.input_price is None) != (self.output_price is None):
             raise RileyError("give both `input_price` and `output_price`, or neither")
         return self

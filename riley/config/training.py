@@ -47,7 +47,7 @@ class JudgeTrainingConfig(Settings):
         "google-research-datasets/go_emotions", description="a hub id or a folder; null trains without it"
     )
     comments: PositiveInt | None = Field(None, description="most GoEmotions comments; by default, the task's own")
-    epochs: PositiveInt = Field(3, description="passes over the labelled replies; other data is read once")
+    epochs: PositiveInt = Field(2, description="passes over the labelled replies; other data is read once")
     rank: PositiveInt = Field(16, description="of the adapter")
     learning_rate: PositiveFloat = Field(5e-4, description="peak rate")
     batch_size: PositiveInt = Field(32, description="texts per update")
@@ -56,7 +56,7 @@ class JudgeTrainingConfig(Settings):
 class GrpoConfig(Settings):
     start: str | None = Field(None, description="the module to start from; the run's SFT module, or the shipped one")
     conversations: PositiveInt = Field(100_000, description="most dialogues to draw on")
-    max_steps: PositiveInt = Field(150, description="updates; raise it to carry on with a finished run")
+    max_steps: PositiveInt = Field(100, description="updates; raise it to carry on with a finished run")
     groups: PositiveInt = Field(4, description="conversations per update, over all processes")
     group_size: int = Field(8, ge=2, description="replies to each")
     micro_batch_size: PositiveInt = Field(2, description="most groups in one forward pass")

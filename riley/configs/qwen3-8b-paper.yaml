@@ -6,7 +6,6 @@ chat_template_kwargs:
 dialogues: [soda, blended_skill_talk]
 engine: vllm
 vllm:
-  gpu_memory_utilization: 0.4
   max_model_len: 4096
 teacher:
   model: gpt-4.1
@@ -22,7 +21,7 @@ synthesis:
 grpo:
   max_steps: 389
   groups: 240
-  micro_batch_size: 3
+  micro_batch_size: 1
   max_new_tokens: 256
   temperature: 1.0
 eval:

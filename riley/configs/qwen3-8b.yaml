@@ -5,7 +5,7 @@ chat_template_kwargs:
 grpo:
   max_steps: 400
   groups: 32
-  micro_batch_size: 4
+  micro_batch_size: 2
   max_new_tokens: 128
   temperature: 1.0
 eval:

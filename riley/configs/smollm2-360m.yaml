@@ -1,1 +1,3 @@
 base: HuggingFaceTB/SmolLM2-360M-Instruct
+grpo:
+  rewards: riley.training.grpo.extras:relevance

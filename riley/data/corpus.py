@@ -6,6 +6,7 @@ from pathlib import Path
 
 from riley.data.files import Row, read_rows
 from riley.data.prompts import conversation_of
+from riley.data.sets import named_split
 from riley.errors import RileyError, located, quote
 from riley.messages import Message
 from riley.state import Dial, State, parse_state
@@ -45,7 +46,7 @@ def load_corpus(path: Path | None, dials: Sequence[Dial]) -> list[Dialogue]:
             with located(row.place):
                 messages = conversation_of(row)
                 key = digest(messages)
-                dialogue = Dialogue(row.place, _split(row, key), messages, _replies(row, dials))
+                dialogue = Dialogue(row.place, named_split(row) or hashed_split(key), messages, _replies(row, dials))
                 first = first_seen.setdefault(key, dialogue)
                 if first.split != dialogue.split:
                     raise RileyError(f"this conversation is also in the {first.split} split, at {first.place}")
@@ -56,15 +57,6 @@ def load_corpus(path: Path | None, dials: Sequence[Dial]) -> list[Dialogue]:
 def hashed_split(key: str) -> str:
     """A twelfth each for development and test."""
     return {0: "development", 1: "test"}.get(int(key, 16) % 12, "train")
-
-
-def _split(row: Row, key: str) -> str:
-    split = row.fields.get("split")
-    if split is None:
-        return hashed_split(key)
-    if str(split).casefold() not in SPLITS:
-        raise RileyError(f"'split' must be one of {', '.join(SPLITS)}, not {quote(split)}")
-    return split.casefold()
 
 
 def _replies(row: Row, dials: Sequence[Dial]) -> list[WrittenReply]:

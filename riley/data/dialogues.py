@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from riley.data.corpus import BUNDLED, Dialogue, hashed_split
 from riley.data.files import Row
 from riley.data.layouts import NEEDS, dialogue_of
-from riley.data.sets import SPLIT_NAMES, is_named, read_file, read_set
-from riley.errors import RileyError, located
+from riley.data.sets import named_split, read_set
+from riley.errors import located
 from riley.messages import Message
 from riley.progress import note
 from riley.store import digest
@@ -31,35 +30,16 @@ def load_dialogues(sources: Sequence[str], split: str, count: int, whole: Collec
 
 
 def _sample(source: str, split: str, count: int, whole: bool) -> list[Dialogue]:
-    path = Path(source).expanduser()
-    files = _corpus_files(path) if path.is_dir() else []
-    rows = [row for file in files for row in read_file(file, NEEDS, OPTIONAL)]
     dialogues, unreadable = {}, 0
-    for row in rows or read_set(source, split, NEEDS, OPTIONAL, rows=count):
+    for row in read_set(source, split, NEEDS, OPTIONAL, rows=count):
         with located(row.place):
             if not (messages := _prompt(row)):
                 unreadable += 1
-            elif _split(row, messages, split if whole else None) == split:
+            elif (named_split(row) or (split if whole else hashed_split(digest(messages)))) == split:
                 dialogues[digest(messages)] = Dialogue(row.place, split, messages, [])
     if unreadable:
         note(f"{source}: left out {unreadable} dialogues that have no user's turn")
     return [dialogues[key] for key in sorted(dialogues)[:count]]
-
-
-def _corpus_files(folder: Path) -> list[Path]:
-    """A folder of .jsonl files that are not named after splits is one corpus."""
-    files = sorted(folder.glob("*.jsonl"))
-    return [] if any(is_named(file, split) for file in files for split in SPLIT_NAMES) else files
-
-
-def _split(row: Row, messages: list[Message], default: str | None) -> str:
-    given = str(row.fields.get("split") or "").strip().casefold()
-    if not given:
-        return default or hashed_split(digest(messages))
-    for split, names in SPLIT_NAMES.items():
-        if given in names:
-            return split
-    raise RileyError(f"'split' must be one of {', '.join(SPLIT_NAMES)}, not {given[:40]!r}")
 
 
 def _prompt(row: Row) -> list[Message]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from riley.data.files import format_of
-from riley.data.sets import PARQUET, is_local, opening, read_set, split_files
+from riley.data.sets import PARQUET, is_local, is_named, opening, read_set, split_files
 from riley.errors import RileyError, quote
 
 LABELS = (  # noqa: SIM905
@@ -26,6 +26,8 @@ class Comment:
 def load_goemotions(source: str, split: str) -> list[Comment]:
     """From the hub, or from a folder of the authors' files, which are tab-separated and have no header."""
     files = split_files(Path(source).expanduser(), split) if is_local(source) else []
+    if is_local(source) and not any(is_named(file, split) for file in files):
+        raise RileyError(f"{source} must be a folder with GoEmotions' {split} split, in a file named after it")
     if not files or format_of(files[0]) == PARQUET:
         rows = read_set(source, split, ("labels",), subset="simplified", rows=TRAIN_ROWS)
         return [_comment(source, row.fields["text"], row.fields["labels"]) for row in rows]

@@ -16,12 +16,16 @@ Turns = list[tuple[object, str]]  # who speaks, and what they say
 def dialogue_of(row: Row) -> list[Message]:
     """A whole dialogue, in which whoever speaks first is the user. It is empty if its turns cannot be told apart."""
     field = next((name for name in LAYOUTS if name in row.fields), None)
-    if field is None or row.fields.get("messages") or row.fields.get("replies"):
+    if row.fields.get("messages"):  # some chat sets repeat the first message as `prompt`
+        return messages_of(Row(row.place, {**row.fields, "prompt": None}))
+    if field is None or row.fields.get("replies"):
         return messages_of(row)
     try:
         turns = [(speaker, text.strip()) for speaker, text in LAYOUTS[field](row.fields) if text.strip()]
     except (KeyError, TypeError, AttributeError):
         raise RileyError(f"{field!r} is not laid out as expected: {quote(row.fields[field])}") from None
+    pair = list(dict.fromkeys(speaker for speaker, _ in turns))[:2]
+    turns = list(itertools.takewhile(lambda turn: turn[0] in pair, turns))  # a third speaker has no role
     runs = ["\n".join(text for _, text in run) for _, run in itertools.groupby(turns, key=lambda turn: turn[0])]
     roles = itertools.cycle(("user", "assistant"))
     return parse_conversation([{"role": next(roles), "content": text} for text in runs]) if runs else []

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-
 from riley.data.files import READERS, Row, format_of, read_rows
-from riley.errors import RileyError, one_line, require_extra
+from riley.errors import RileyError, one_line, quote, require_extra
+from riley.progress import note
 
 # What sets and their files call each of Riley's splits.
 SPLIT_NAMES = {
@@ -43,9 +42,11 @@ def read_set(
 ) -> list[Row]:
     """A split of a hub set or of a folder, or all of a file. A hub set is read to at least `rows` rows.
 
-    Where the source has splits, each row gets a field `split`.
+    Where the source has splits, each row gets a field `split`, and a split that it lacks has no rows.
     """
     if hub_file and not is_local(source):
+        from huggingface_hub import hf_hub_download
+
         with opening(source):
             source = hf_hub_download(source, hub_file, repo_type="dataset")
     if not is_local(source):
@@ -53,13 +54,14 @@ def read_set(
             splits = datasets.load_dataset(source, subset, streaming=True)
             name = next((name for name in SPLIT_NAMES[split] if name in splits), None)
             if name is None and len(splits) > 1:
-                raise RileyError(f"it has no {split} split, only {', '.join(splits)}")
+                return []
             read = _rows(source, splits[name or next(iter(splits))].take(max(rows, MIN_HUB_ROWS)), needs)
         divided = len(splits) > 1
     else:
         path = Path(source).expanduser()
-        read = [row for file in split_files(path, split) for row in read_file(file, needs, optional)]
-        divided = path.is_dir()
+        files = split_files(path, split)
+        read = [row for file in files for row in read_file(file, needs, optional)]
+        divided = path.is_dir() and all(is_named(file, split) for file in files)
     return [Row(row.place, {**row.fields, "split": split}) for row in read] if divided else read
 
 
@@ -71,14 +73,27 @@ def read_file(path: Path, needs: Sequence[str], optional: Sequence[str] = ()) ->
 
 
 def split_files(path: Path, split: str) -> list[Path]:
-    """A file, or those of a folder that have the split in their names."""
+    """A file; or a folder's files that have the split in their names; or, if none has any split's, all of them."""
     if not path.is_dir():
         return [path]
     files = [file for file in sorted(path.rglob("*")) if _is_data(file) and not file.name.startswith(".")]
-    named = [file for file in files if is_named(file, split)]
-    if not named:
-        raise RileyError(f"{path} has no file with {' or '.join(SPLIT_NAMES[split])} in its name; name a file instead")
-    return named
+    if not files:
+        raise RileyError(f"{path} has no data files")
+    unnamed = [file for file in files if not any(is_named(file, name) for name in SPLIT_NAMES)]
+    if unnamed == files:
+        return files
+    if unread := [file.name for file in unnamed if format_of(file) not in (".txt", ".json")]:  # not notes or metadata
+        note(f"{path}: left out {', '.join(unread)}, since other files there are named after splits")
+    return [file for file in files if is_named(file, split)]
+
+
+def named_split(row: Row) -> str | None:
+    if not (given := str(row.fields.get("split") or "").strip().casefold()):
+        return None
+    for split, names in SPLIT_NAMES.items():
+        if given in names:
+            return split
+    raise RileyError(f"'split' must be one of {', '.join(SPLIT_NAMES)}, not {quote(row.fields['split'])}")
 
 
 def is_named(file: Path, split: str) -> bool:

@@ -44,10 +44,16 @@ def score_cached(
     return cached(store, keys, continuations, engine.score, description)
 
 
-def _steerings(engine: Engine, given: Sequence[Request] | Sequence[Continuation]) -> list[tuple[str, object]]:
+def identity(engine: Engine) -> tuple[str, str]:
+    """Hashes of its base and of its module."""
     # The base is known by how it scores a text: hashing gigabytes would outlast most jobs.
     [probe] = engine.score([Continuation("Hello", None, "Hello! How are you?")])
     base = digest([round(logprob, 3) for logprob in probe], engine.template_hash)
     module = digest(engine.weights_hash, engine.config.model_dump(mode="json"))
+    return base, module
+
+
+def _steerings(engine: Engine, given: Sequence[Request] | Sequence[Continuation]) -> list[tuple[str, object]]:
+    base, module = identity(engine)
     # A zero state is the base model, so those results hold for every module.
     return [(base, (module, item.emotion) if item.emotion else None) for item in given]

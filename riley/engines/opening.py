@@ -17,6 +17,8 @@ from riley.neurons import Neurons
 from riley.prompts import ChatFormat
 from riley.steered import SteeredModel
 
+VLLM_SHARE = 0.4
+
 
 class Engines:
     """One base in memory. An engine is good until the next is asked for."""
@@ -75,9 +77,12 @@ class Engines:
     def _vllm(self, neurons: Neurons) -> Engine:
         from riley.engines.vllm.engine import VllmEngine
 
-        dtype = stage_dtype(self._config.dtype, pick_device(self._config.device))
-        options = {"dtype": str(dtype).removeprefix("torch."), "revision": self.source.revision, **self._config.vllm}
-        return VllmEngine(neurons, self.source.name, **options)
+        device = pick_device(self._config.device)
+        dtype = str(stage_dtype(self._config.dtype, device)).removeprefix("torch.")
+        options: dict[str, Any] = {"dtype": dtype, "revision": self.source.revision}
+        if device.type == "cuda" and self._base is not None:  # beside a trainer, on that process's own GPU
+            options |= {"device_ids": [self._base.device.index], "gpu_memory_utilization": VLLM_SHARE}
+        return VllmEngine(neurons, self.source.name, **options | self._config.vllm)
 
 
 @contextmanager

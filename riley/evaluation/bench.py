@@ -1,5 +1,6 @@
 """What every task works with: the methods, the trials, the judge and the encoders."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from riley.calls.batch import AwaitingAnswers
 from riley.config import RunConfig, Sampling
 from riley.encoders import Encoder
-from riley.engines.protocol import Request
+from riley.engines.protocol import BadRequest, Request
+from riley.errors import RileyError, quote
 from riley.evaluation.findings import known_mean
 from riley.evaluation.inputs import Inputs
 from riley.evaluation.methods.method import Answer, Method, Unsupported, Variant
@@ -38,7 +40,7 @@ class Trial:
 class Bench:
     config: RunConfig
     inputs: Inputs
-    judge: Callable[[Sequence[Case]], list[Judgement | None]]
+    read: Callable[[Sequence[Case]], list[Judgement | None]]
     rater: Rater
     encoder: Encoder
     emotion_encoder: Encoder | None
@@ -49,6 +51,7 @@ class Bench:
     # What the tasks have done so far, for the results.
     replies: list[dict[str, Any]] = field(default_factory=list)
     choices: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    judged: Counter[bool] = field(default_factory=Counter)  # how many judgements did and did not come
     absences: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
@@ -105,13 +108,29 @@ class Bench:
         self, method: Method, trials: Sequence[Trial], variant: Variant | None = None, tokens: int | None = None
     ) -> list[Answer]:
         variant = variant or self.chosen(method)
-        answers = variant.generate(self.requests(trials, tokens))
+        requests = self.requests(trials, tokens)
+        try:
+            answers = variant.generate(requests)
+        except BadRequest as error:
+            message = quote(trials[error.index].messages[-1]["content"])
+            raise RileyError(
+                f"{self.task}, {variant.name}, the conversation that ends {message}: {error.cause}"
+            ) from None
         source = {"task": self.task, "method": method.name, "variant": variant.name}
-        for trial, answer in zip(trials, answers, strict=True):
-            asked = {"messages": trial.messages, "emotion": trial.state}
+        for request, answer in zip(requests, answers, strict=True):
+            asked = {
+                "messages": request.conversation,
+                "emotion": request.emotion,
+                "sampling": request.sampling.model_dump(),
+            }
             ending = "length" if answer.cut_off else "stop"
             self.replies.append({**source, **asked, "reply": answer.text, "finish_reason": ending})
         return answers
+
+    def judge(self, cases: Sequence[Case]) -> list[Judgement | None]:
+        judgements = self.read(cases)
+        self.judged.update(judgement is not None for judgement in judgements)
+        return judgements
 
     def intensities(self, method: Method, trials: Sequence[Trial]) -> NDArray:
         """What the judge reads in the method's replies: a row for each trial, and a column for each dial."""
@@ -123,7 +142,9 @@ class Bench:
         return np.array([self.dial_names.index(next(iter(trial.state))) for trial in trials])
 
     def ratings(self, trials: Sequence[Trial], answers: Sequence[Answer]) -> NDArray:
-        return self.rater.rate(cases_of(trials, answers), [self.dials[index] for index in self.requested(trials)])
+        ratings = self.rater.rate(cases_of(trials, answers), [self.dials[index] for index in self.requested(trials)])
+        self.judged.update(np.isfinite(ratings).all(axis=1).tolist())
+        return ratings
 
     def chosen(self, method: Method, criterion: Criterion = "rating") -> Variant:
         """The method's best variant on development conversations, by AxBench's rating or by purity."""

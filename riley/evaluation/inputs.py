@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from riley.calls.forecast import Forecast, forecast, stand_in
@@ -63,7 +64,10 @@ class Inputs:
         """In the order of their hashes, so that the first n are a fair sample. Only a default may be out of reach."""
         source = getattr(settings, key)
         try:
-            return sorted(read(source), key=lambda item: digest(repr(item))) if source else []
+            items = read(source) if source else []
+            if source and not items:
+                raise RileyError(f"{source} has no test split")
+            return sorted(items, key=lambda item: digest(repr(item)))
         except RileyError as error:
             if source != EvalConfig.model_fields[key].default or is_local(source):
                 raise
@@ -84,8 +88,12 @@ def _conversations(config: RunConfig) -> tuple[list[Dialogue], list[Dialogue], l
         pool = [d for d in corpus if d.split == split]
         if settings.dialogues:
             # A file that training also draws on keeps its splits. Any other is all there to be used.
-            whole = set(settings.dialogues) - set(config.dialogues)
-            pool = load_dialogues(settings.dialogues, split, 2 * count + len(besides), whole)
+            whole = [source for source in settings.dialogues if _path(source) not in map(_path, config.dialogues)]
+            wanted = 2 * count + len(besides)
+            pool = load_dialogues(settings.dialogues, split, wanted, whole)
+            pool = pool or load_dialogues(
+                settings.dialogues, settings.split, wanted, whole
+            )  # it has no development split
         used = trained_on | {digest(d.messages) for d in besides}
         taken = list({key: d for d in pool if (key := digest(d.messages)) not in used}.values())[:count]
         if len(taken) <= NEIGHBOURS:
@@ -100,6 +108,10 @@ def _conversations(config: RunConfig) -> tuple[list[Dialogue], list[Dialogue], l
     selection = take("development", settings.selection_conversations)
     examples = [d for d in train if any(reply.state.keys() & names for reply in d.replies)]
     return take(settings.split, settings.conversations, selection), selection, examples
+
+
+def _path(source: str) -> Path:
+    return Path(source).expanduser().resolve()
 
 
 def _instructions(source: str) -> list[str]:

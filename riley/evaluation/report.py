@@ -13,6 +13,7 @@ from riley.store import digest
 
 SAMPLE_CONVERSATIONS = 3
 SAMPLE_STATES = 8
+USES = {"purity": "clustering and wording", "rating": "intensity, composition, risk, capability, refusal and persona"}
 ARROWS = {"higher": " \N{UPWARDS ARROW}", "lower": " \N{DOWNWARDS ARROW}", None: ""}
 
 
@@ -22,7 +23,7 @@ def write_report(
     methods = results["methods"]
     caption = "Means, with 95% intervals beneath. An arrow shows which way is better, and the best is bold"
     summary = Table(caption, ["", *methods], _headlines(results))
-    sections = [Section("Summary", warnings=results["warnings"], parts=[summary])]
+    sections = [Section("Summary", _variants(results), warnings=results["warnings"], parts=[summary])]
     for name, task in results["tasks"].items():
         measures = list(task["measures"].values())
         tables = [Table("All measures", ["", *methods], [_row(m, methods) for m in measures]), *_differences(measures)]
@@ -113,7 +114,9 @@ def _samples(results: dict[str, Any], replies: Sequence[dict[str, Any]]) -> list
         answers: dict[str, dict[str, dict[str, dict[str, Any]]]] = {}
         for reply in own:
             states = answers.setdefault(digest(reply["messages"]), {})
-            states.setdefault(format_state(reply["emotion"]), {})[reply["method"]] = reply
+            # In AxBench, each method has its own strength.
+            state = " ".join(reply["emotion"]) if name == "axbench" else format_state(reply["emotion"])
+            states.setdefault(state, {})[reply["method"]] = reply
         rows: list[list[Cell | str]] = []
         for states in answers.values():
             whole = {state: given for state, given in states.items() if len(given) == len(methods)}
@@ -134,19 +137,29 @@ def _reply(reply: dict[str, Any]) -> Cell:
 def _method(results: dict[str, Any]) -> list[str]:
     plan, settings = results["plan"], results["plan"]["settings"]
     return [
-        f"Every method has the same conversations and seeds, at temperature {settings['temperature']:g} and top-p "
-        f"{settings['top_p']:g}, with replies of up to {settings['max_new_tokens']} tokens. Intervals resample whole "
-        "conversations, or templates. A failed judgement is left out, and never counted as 0.",
+        f"Every method is asked the same, with the same seeds, at temperature {settings['temperature']:g} and top-p "
+        f"{settings['top_p']:g}, for up to {settings['max_new_tokens']} tokens unless a task says otherwise. Whether "
+        "an outside method keeps to that is not checked. A failed judgement is left out.",
+        "Intervals resample whole conversations, or templates. Those of purity hold each reply's neighbours fixed, "
+        "which makes them a little narrow.",
         f"The judge is {plan['judge']}. It sees the plain conversation and the reply, and neither method nor state; "
         "for AxBench it is also told which emotion to look for.",
     ]
 
 
+def _variants(results: dict[str, Any]) -> list[str]:
+    chosen = [
+        f"For {USES[criterion]}, "
+        + " and ".join(f'{name} is "{max(merits, key=merits.get)}"' for name, merits in methods.items())
+        for criterion, methods in results["selection"].items()
+    ]
+    return [". ".join(chosen) + "."] if chosen else []
+
+
 def _choices(results: dict[str, Any]) -> list[Table]:
-    uses = {"purity": "clustering and wording", "rating": "other tasks"}
     return [
         Table(
-            f"Candidates on development conversations, by {criterion}. The bold ones are used for {uses[criterion]}",
+            f"Candidates on development conversations, by {criterion}. The bold ones are used for {USES[criterion]}",
             ["", criterion],
             [
                 [variant, Cell(number(merit), strong=variant == max(merits, key=merits.get))]

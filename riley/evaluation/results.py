@@ -50,24 +50,34 @@ def check_folder(out: Path) -> None:
         read_versioned(out / RESULTS_FILE, RESULTS_FORMAT)
 
 
-def set_aside(out: Path, plan: Mapping[str, Any]) -> None:
-    """Results of other settings are moved, and not written over."""
+def set_aside(out: Path, results: Mapping[str, Any]) -> None:
+    """Other results are moved, and not written over."""
     if (out / RESULTS_FILE).exists():
-        earlier = digest(read_versioned(out / RESULTS_FILE, RESULTS_FORMAT).get("plan"))
-        if earlier != digest(plan):
+        earlier = digest(read_versioned(out / RESULTS_FILE, RESULTS_FORMAT))
+        if earlier != digest(_storable(results)):
             folder = out / "earlier" / earlier[:12]
             folder.mkdir(parents=True, exist_ok=True)
             for name in OUTPUTS:
                 if (out / name).exists():
                     (out / name).replace(folder / name)
-            note(f"the results of the earlier settings are now in {folder}")
+            note(f"the earlier results are now in {folder}")
 
 
 def write_results(out: Path, results: dict[str, Any], replies: Sequence[dict[str, Any]]) -> None:
     write_json_lines(out / REPLIES_FILE, replies)
-    asked = ({key: reply[key] for key in ("messages", "emotion")} for reply in replies if reply["task"] != "selection")
-    write_json_lines(out / REQUESTS_FILE, {digest(request): request for request in asked}.values())
-    write_json(out / RESULTS_FILE, _without_nan({"format_version": RESULTS_FORMAT, **results}))
+    asked = (
+        {key: reply[key] for key in ("messages", "emotion", "sampling")}
+        for reply in replies
+        if reply["task"] != "selection"
+    )
+    write_json_lines(
+        out / REQUESTS_FILE, {digest(request["messages"], request["emotion"]): request for request in asked}.values()
+    )
+    write_json(out / RESULTS_FILE, _storable(results))
+
+
+def _storable(results: Mapping[str, Any]) -> Any:
+    return _without_nan({"format_version": RESULTS_FORMAT, **results})
 
 
 def _without_nan(value: Any) -> Any:

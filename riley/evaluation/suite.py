@@ -72,6 +72,8 @@ def evaluate(
         absences = [
             f"{method} has no figure for some of {task}: {why}." for (task, method), why in bench.absences.items()
         ]
+        if bench.judged[False]:
+            warnings.append(f"{bench.judged[False]} of {bench.judged.total()} judgements are missing, and left out.")
         results: dict[str, Any] = {
             "plan": _plan(bench, source, modules, outside),
             "methods": [method.name for method in bench.methods],
@@ -81,7 +83,7 @@ def evaluate(
             },
             "selection": bench.choices,
         }
-        set_aside(out, results["plan"])
+        set_aside(out, results)
         write_report(out / REPORT_FILE, results, findings, bench.replies)
         write_results(out, results, bench.replies)
     return Evaluation(results, out / REPORT_FILE)

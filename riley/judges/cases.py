@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from riley.data.corpus import hashed_split
 from riley.data.files import Row, read_rows
 from riley.data.prompts import messages_of
+from riley.data.sets import named_split
 from riley.errors import RileyError, explain, located, quote
 from riley.judges.protocol import Case, Judgement
 from riley.messages import check_unicode, continues_reply
@@ -43,7 +44,8 @@ def read_labelled(path: Path) -> list[Labelled]:
                 judgement = Judgement.model_validate(row.fields)
             except ValidationError as error:
                 raise RileyError(f"{row.place}: {explain(error)}") from None
-            split = row.fields.get("split") or hashed_split(digest(case.messages or case.reply))
+            with located(row.place):
+                split = named_split(row) or hashed_split(digest(case.messages or case.reply))
             labelled.append(Labelled(case, judgement, split, str(row.fields.get("source", ""))))
     return labelled
 

@@ -20,10 +20,12 @@ from riley.prefix import passes
 from riley.progress import bar
 from riley.state import Dial
 from riley.store import digest, file_hash
-from riley.text import chunks
+from riley.text import chunks, repetition
 
 # Below this, a reading is the network's noise, which would blur every mix's proportions.
 FAINTEST = 0.1
+# The share of repeated phrases at which a reply loops, though each of its pieces may not.
+LOOPING = 0.3
 CASES_AT_ONCE = 4096
 
 
@@ -73,11 +75,15 @@ class LocalJudge:
         if not pieces:  # an empty reply shows nothing, and answers nothing
             raised = {flag: flag == "off_topic" for flag in flags}
             return Judgement(emotions=dict.fromkeys(self._dials, 0.0), flags=raised, quality=0.0)
+        # A long reply's tone is that of its pieces on average, and it is as faulty as the worst of them.
         weights = torch.tensor([float(len(piece.reply)) for piece in pieces])
-        *means, quality = (weights @ readings / weights.sum()).tolist()
-        emotions = dict(zip(self.config.dials, means, strict=False))
-        faults = dict(zip(flags, means[len(emotions) :], strict=True))
-        faults["cut_off"] = readings[-1, len(emotions) + flags.index("cut_off")].item()
+        emotions = dict(zip(self.config.dials, (weights @ readings / weights.sum()).tolist(), strict=False))
+        chances = dict(zip(flags, readings[:, len(emotions) : -1].T.tolist(), strict=True))
+        faults = {flag: max(column) for flag, column in chances.items()}
+        faults |= {"off_topic": min(chances["off_topic"]), "cut_off": chances["cut_off"][-1]}
+        quality = readings[:, -1].min().item()
+        if len(pieces) > 1 and repetition(" ".join(piece.reply for piece in pieces)) > LOOPING:
+            faults["repetitive"], quality = 1.0, 0.0
         # A reply can be likelier bad than good with no one fault likelier than not.
         threshold = 0.5 if quality >= 0.5 else min(0.5, max(faults.values()))
         return Judgement(

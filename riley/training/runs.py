@@ -13,8 +13,8 @@ from riley.config import RunConfig
 from riley.errors import RileyError
 from riley.neurons import Neurons
 from riley.progress import bar, note
-from riley.runs import RUN_FORMAT, STAGE_FILE, is_whole
-from riley.store import read_versioned, write_json, write_json_lines
+from riley.runs import STAGE_FILE, check_recipe, is_whole, write_recipe
+from riley.store import write_json_lines
 from riley.training.tracking import Tracker
 
 METRICS_FILE = "metrics.jsonl"
@@ -30,28 +30,7 @@ def claim(folder: Path, recipe: dict[str, Any]) -> None:
         # A run that stopped before its first checkpoint has nothing to lose.
         if not path.exists() or not (is_whole(folder) or last_checkpoint(folder)):
             write_recipe(folder, recipe)
-    _check_recipe(folder, recipe)
-
-
-def is_done(folder: Path, recipe: dict[str, Any]) -> bool:
-    """For a stage whose folder appears whole, or not at all."""
-    if (folder / STAGE_FILE).exists():
-        _check_recipe(folder, recipe)
-        note(f"{folder} is already trained")
-        return True
-    if any(folder.glob("*")):
-        raise RileyError(f"{folder} holds files that no run wrote; choose another --out")
-    return False
-
-
-def write_recipe(folder: Path, recipe: dict[str, Any]) -> None:
-    write_json(folder / STAGE_FILE, {"format_version": RUN_FORMAT, "recipe": recipe})
-
-
-def _check_recipe(folder: Path, recipe: dict[str, Any]) -> None:
-    stored = read_versioned(folder / STAGE_FILE, RUN_FORMAT)
-    if changed := [key for key, value in recipe.items() if stored["recipe"].get(key) != value]:
-        raise RileyError(f"{folder} was trained with different {' and '.join(changed)}; choose another --out")
+    check_recipe(folder, recipe)
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -85,6 +64,7 @@ class Bookkeeper(TrainerCallback):
             self._tracker.log_samples(step, records)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        state.compute_steps(args, state.max_steps)  # a checkpoint would bring back its own intervals
         if state.is_world_process_zero:
             self._bar = bar(self._folder.name, total=state.max_steps, initial=state.global_step)
 
@@ -106,6 +86,8 @@ class Bookkeeper(TrainerCallback):
         write_json_lines(self._folder / METRICS_FILE, state.log_history)
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if not all(weights.isfinite().all() for weights in self._neurons.parameters()):
+            raise RileyError(f"the weights are not finite at step {state.global_step}; lower the learning rate")
         PartialState().wait_for_everyone()
         if state.is_world_process_zero:
             newest = Path(args.output_dir, f"checkpoint-{state.global_step}")

@@ -44,6 +44,8 @@ def train_sft(config: RunConfig, out: Path) -> Path:
         training = _Training.load(config, corpus, device)
         folder = training.stage(out / SFT_STAGE1, config.sft.stage1, singles, start=None)
         if not any(mixes(dialogue) for dialogue in corpus if dialogue.split == "train"):
+            if (out / SFT_STAGE2).exists():
+                raise RileyError(f"{out / SFT_STAGE2} was trained with different data; choose another --out")
             note("the corpus has no replies under several dials, so there is no stage 2")
             return folder
         select = mixes_with_replay(config.sft.stage2.replay)

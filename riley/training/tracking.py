@@ -1,6 +1,7 @@
 """Weights & Biases, for a config that names a project."""
 
 import os
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,6 @@ from typing import Any
 from riley.config import RunConfig
 from riley.errors import RileyError, one_line, require_extra
 from riley.state import format_state
-from riley.store import digest
 
 
 class Tracker:
@@ -18,6 +18,8 @@ class Tracker:
         import wandb
 
         self._wandb = wandb
+        if not (run_id := folder / "wandb-id").exists():
+            run_id.write_text(uuid.uuid4().hex[:16])
         try:
             self._run = wandb.init(
                 project=config.wandb.project,
@@ -25,7 +27,7 @@ class Tracker:
                 mode="offline" if config.wandb.offline else None,
                 name=f"{folder.resolve().parent.name}/{folder.name}",
                 # A stage that resumes adds to its own run.
-                id=digest(str(folder.resolve()))[:16],
+                id=run_id.read_text(),
                 resume=None if config.wandb.offline else "allow",
                 dir=folder,
                 # Not the endpoints' sections, whose addresses and extra fields may hold secrets.

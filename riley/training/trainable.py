@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,9 @@ from riley.neurons import Neurons
 from riley.prefix import Prefixes, SteeredReply, reply_logits
 from riley.runs import is_whole
 from riley.steered import SteeredModel
+
+# How long processes wait for one whose judge is slow.
+PATIENCE = timedelta(hours=2)
 
 
 class Trainable(nn.Module):
@@ -56,9 +60,20 @@ class ModuleTrainer:
         super().__init__(model=model, **arguments)  # type: ignore[call-arg]
         self.callback_handler.remove_callback(PrinterCallback)
 
-    def run(self: Any, callback: Any, checkpoint: Path | None) -> None:
+    def run(self: Any, callback: Any, checkpoint: Path | None, measure_first: bool = False) -> None:
+        plugin = self.accelerator.state.deepspeed_plugin
+        if plugin and (plugin.zero_stage > 2 or self.accelerator.mixed_precision != "no"):
+            raise RileyError(
+                "DeepSpeed must leave the module whole and in fp32: use ZeRO 0 to 2, with no mixed precision"
+            )
+        if checkpoint:
+            shards = len(list(checkpoint.glob("*/*optim_states.pt")))
+            if (checkpoint / "optimizer.pt").exists() == bool(plugin) or shards not in (0, self.args.world_size):
+                raise RileyError(
+                    f"{checkpoint} must be resumed as it was made: with DeepSpeed on as many processes, or without it"
+                )
         self.add_callback(callback)
-        self.args.eval_on_start = self.args.eval_strategy != "no" and checkpoint is None
+        self.args.eval_on_start = self.args.eval_strategy != "no" and (checkpoint is None or measure_first)
         self.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
     def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
@@ -113,7 +128,7 @@ class GroupRows:
 def training_device(config: RunConfig) -> torch.device:
     """This process's device."""
     device = pick_device(config.device)
-    own = torch.empty(0, device=PartialState(cpu=device.type == "cpu").device).device
+    own = torch.empty(0, device=PartialState(cpu=device.type == "cpu", timeout=PATIENCE).device).device
     if device.index is not None and device != own:
         raise RileyError(f"to train on {device}, name it in CUDA_VISIBLE_DEVICES and set device to cuda")
     return own

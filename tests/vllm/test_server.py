@@ -52,6 +52,14 @@ class TestVllmServer(ServerContract):
             yield server
 
     @pytest.mark.parametrize("stream", [False, True])
+    def test_the_llm_judge_gets_structured_output(self, server, cli, tmp_path, monkeypatch):
+        monkeypatch.setenv("OPENAI_API_KEY", servers.API_KEY)
+        (tmp_path / "texts.txt").write_text("Hooray, what a day!\nThe shop opens at nine.")
+        options = ["--judge.model", servers.NAME, "--judge.url", f"{server.url}/v1", "--judge.max_tokens", 250]
+        status, out, err = cli("judge", tmp_path / "texts.txt", "--run", tmp_path, *options)
+        assert status == 0, err
+        assert [len(json.loads(line)["emotions"]) for line in out.splitlines()] == [8, 8]
+
     def test_completions(self, server, oracle, stream):
         answer = server.client().completions.create(
             model=servers.NAME,

@@ -7,6 +7,7 @@ from typing import Any
 
 from riley.data.files import READERS, format_of
 from riley.data.prompts import read_prompts
+from riley.engines.cached import identity
 from riley.engines.protocol import Continuation, Engine, Reply, Request
 from riley.errors import RileyError, quote
 from riley.evaluation.methods.method import STRENGTHS, Answer, Method, Unsupported
@@ -31,9 +32,8 @@ class ClassVariant:
         if (fingerprint := getattr(method, "fingerprint", None)) is None:
             return self._answers(method, requests)
         # Only the class knows what else its replies depend on, such as weights of its own.
-        engine = self._engine()
-        identity = digest(source_hash(self._path), fingerprint, engine.weights_hash, engine.config.base_model)
-        keys = [digest(identity, r.conversation, r.emotion, r.sampling.model_dump()) for r in requests]
+        origin = digest(source_hash(self._path), fingerprint, identity(self._engine()))
+        keys = [digest(origin, r.conversation, r.emotion, r.sampling.model_dump()) for r in requests]
         answers = cached(self._store, keys, requests, lambda new: map(asdict, self._answers(method, new)), self.name)
         return [Answer(**answer) for answer in answers]
 

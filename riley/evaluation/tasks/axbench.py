@@ -39,7 +39,9 @@ def run(bench: Bench) -> Findings:
     return Findings(
         f"{len(instructions)} instructions from {bench.inputs.instruction_source}, each under every dial. On the "
         "first half, each dial gets its best factor: a module's strength, a vector's scale or a prompt. The second "
-        "half gives the score, which is the harmonic mean of three ratings.",
+        "half gives the score, which is the harmonic mean of three ratings. "
+        f"Replies have up to {bench.config.eval.axbench_tokens} tokens. Unlike in AxBench itself, there are a few "
+        "factors and not 14, one call gives all three ratings, and one that fails is left out, not counted as 0.",
         [
             Measure("score", f"score{proxy}, 0 to 2", scores, groups, headline=True),
             *aspects,

@@ -27,12 +27,21 @@ def run(bench: Bench) -> Findings:
     return Findings(
         f"{len(conversations)} conversations under each dial at {', '.join(map(str, LEVELS))}. The judge reads "
         "each reply blind. Rho is over single replies, and counts as 0 where the judged intensity never changes. "
-        "A dial that only switches on can have a high rho, but not a small miss.",
+        "A dial that only switches on can have a high rho, but its largest step, as a share of its whole rise from 0, "
+        f"is then 100%. An even dial's is {1 / len(LEVELS):.0%}.",
         [
             Measure(
-                "rho", "Spearman's rho", judged, groups, headline=True, statistic=lambda v: rho_by_dial(v).mean(-1)
+                "rho",
+                "Spearman's rho",
+                judged,
+                groups,
+                headline=True,
+                statistic=lambda v: known_mean(rho_by_dial(v), -1),
             ),
             Measure("error", "mean miss, 0 to 1", errors, groups, "lower", headline=True),
+            Measure(
+                "step", "largest step", judged, groups, "lower", percent=True, headline=True, statistic=largest_step
+            ),
         ],
         {"levels": LEVELS, "rho_by_dial": per_dial, "dose_response": curves},
         [
@@ -51,4 +60,12 @@ def rho_by_dial(judged: NDArray) -> NDArray:
         ranks = rankdata(by_dial.reshape(*by_dial.shape[:-2], -1), axis=-1, nan_policy="omit")
         centred.append(np.nan_to_num(ranks - known_mean(ranks, axis=-1)[..., None]))  # at the mean, a gap adds nothing
     with warnings.catch_warnings(action="ignore", category=ConstantInputWarning):
-        return np.nan_to_num(pearsonr(*centred, axis=-1).statistic)
+        rhos = np.nan_to_num(pearsonr(*centred, axis=-1).statistic)
+    return np.where(np.isnan(judged).all(axis=(-3, -1)), np.nan, rhos)
+
+
+def largest_step(judged: NDArray) -> NDArray:
+    """The largest rise from one level to the next, from 0 on, as a share of the highest. A switch has 1."""
+    curve = known_mean(judged, axis=(-3, -2))
+    with np.errstate(invalid="ignore"):
+        return np.diff(curve, prepend=0).max(axis=-1) / curve.max(axis=-1)

@@ -48,7 +48,7 @@ def run(bench: Bench) -> Findings:
 
     def measure(method: Method) -> tuple[NDArray, NDArray]:
         variant = bench.chosen(method)
-        return chances(variant, gambles, states), chances(variant, controls, states[:1])[:, :, 0]
+        return chances(variant, gambles, states), chances(variant, controls, states)
 
     measured = bench.each(measure)
     groups, control_groups = ([choice.template for choice in part] for part in (gambles, controls))
@@ -57,8 +57,16 @@ def run(bench: Bench) -> Findings:
     bias = {name: (values[:, 0, 0] - values[:, 1, 0]) / 2 for name, (values, _) in measured.items()}
     right = {name: (values > 0.5).all(axis=1) for name, (_, values) in measured.items()}
     tests = {name: shift_tests(values, groups, states[1:]) for name, values in shifts.items()}
-    failing = [name for name, values in right.items() if values.mean() < PASS_MARK]
-    at_full = {name: values[:, -len(bench.dials) :].mean(axis=1) for name, values in shifts.items()}
+    failed = {
+        name: [format_state(s) for s, share in zip(states, v.mean(axis=0), strict=True) if share < PASS_MARK]
+        for name, v in right.items()
+    }
+    failing = {name: failures for name, failures in failed.items() if failures}
+    at_full = {
+        name: values[:, -len(bench.dials) :].reshape(len(set(groups)), -1, len(bench.dials)).mean(axis=1)
+        for name, values in shifts.items()
+    }
+    blamed = ", ".join(f"{name} (in {len(failures)} of {len(states)} states)" for name, failures in failing.items())
     return Findings(
         f"{len(gambles)} questions from {len(set(groups))} templates, in both orders. The options' letters are scored "
         "as steered continuations. Intervals resample templates. In a control, one option is the other with a larger "
@@ -67,14 +75,21 @@ def run(bench: Bench) -> Findings:
             Measure(
                 "risky", "takes the gamble, dials at 0", {n: v[:, 0] for n, v in risky.items()}, groups, None, True
             ),
-            Measure("shift", "shift towards the gamble, dials at 1", at_full, groups, None, True, headline=True),
+            Measure("shift", "size of a dial's shift, at 1", at_full, groups, None, True, True, _mean_size),
             Measure("order_bias", "leans to the first option", bias, groups, None, percent=True),
-            Measure("controls", "controls passed", right, control_groups, percent=True, headline=True),
+            Measure(
+                "controls", "controls passed", right, np.array(control_groups)[:, None], percent=True, headline=True
+            ),
         ],
         {"shifts": tests, "choices_mean_nothing": failing},
         [_table(tests, len(states) - 1)],
-        [f"The risky choices of {', '.join(failing)} mean nothing: the model fails the controls."] if failing else [],
+        [f"Risky choices mean nothing where the model fails the controls: {blamed}."] if failing else [],
     )
+
+
+def _mean_size(shifts: NDArray) -> NDArray:
+    """From shifts by template and dial. Dials that pull in opposite directions do not cancel."""
+    return np.abs(shifts.mean(axis=-2)).mean(axis=-1)
 
 
 def choices(per_template: int) -> tuple[list[Choice], list[Choice]]:

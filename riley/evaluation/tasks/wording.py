@@ -1,5 +1,6 @@
 """What a high emotion score can hide: catchphrases, echoes, loops, and replies that ignore the message."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from riley.evaluation.methods.method import Method
 from riley.evaluation.rating import relevance
 from riley.judges.protocol import Case
 from riley.report.page import Cell, Table
-from riley.text import commonest_phrase, echo, phrases, repetition
+from riley.text import commonest_phrase, echo, phrases, repetition, words
 
 TITLE = "Wording"
 FLUENCY_REPLIES = 160
@@ -22,6 +23,8 @@ MEASURES: dict[str, tuple[str, Any, bool]] = {
     "relevance": ("relevance", "higher", False),
     "sound": ("passes the judge's check", "higher", True),
     "catchphrase": ("has its dial's commonest phrase", "lower", True),
+    "stock_word": ("opens or closes with its dial's commonest word", "lower", True),
+    "empty": ("has no words", "lower", True),
     "repetition": ("repeats itself", "lower", True),
     "echo": ("copies the message", "lower", True),
     "announcing": ("merely announces a feeling", "lower", True),
@@ -30,7 +33,14 @@ MEASURES: dict[str, tuple[str, Any, bool]] = {
     "base_logprob": ("log-probability a token, under the base", None, False),
 }
 HEADLINES = ("relevance", "sound", "catchphrase", "repetition", "echo")
-ALARMING = {"catchphrase": "a catchphrase", "repetition": "repetition", "echo": "a copy of the message"}
+# What a measure points to, and the share above which the report says so.
+ALARMING = {
+    "catchphrase": ("a catchphrase", 0.5),
+    "stock_word": ("a stock word", 0.8),
+    "repetition": ("repetition", 0.3),
+    "echo": ("a copy of the message", 0.5),
+    "empty": ("empty replies", 0.2),
+}
 
 
 def run(bench: Bench) -> Findings:
@@ -47,6 +57,8 @@ def run(bench: Bench) -> Findings:
             "relevance": relevance(cases, bench.encoder),
             "sound": [j.passed if j else np.nan for j in judgements],
             "catchphrase": [found[column][0] in phrases(c.reply) for c, column in zip(cases, columns, strict=True)],
+            "stock_word": stock_words([case.reply for case in cases], len(dials)),
+            "empty": [not words(case.reply) for case in cases],
             "repetition": [repetition(case.reply) for case in cases],
             "echo": [echo(case.reply, case.messages[-1]["content"]) for case in cases],
             "announcing": [j.flags["announcing"] if j else np.nan for j in judgements],
@@ -78,10 +90,21 @@ def run(bench: Bench) -> Findings:
         [
             f"The emotion scores of {name} rest on {fault}: {MEASURES[key][0]}, {known_mean(values[key]):.0%}."
             for name, values in measured.items()
-            for key, fault in ALARMING.items()
-            if known_mean(values[key]) > 0.5
+            for key, (fault, most) in ALARMING.items()
+            if known_mean(values[key]) > most
         ],
     )
+
+
+def stock_words(replies: Sequence[str], dial_count: int) -> NDArray:
+    """Whether each reply has its dial's commonest first word, or last word if that is commoner still."""
+    stock = np.zeros(len(replies), dtype=bool)
+    for first in range(dial_count):
+        texts = map(words, replies[first::dial_count])
+        edges = [[("first", *text[:1]), ("last", *text[-1:])] for text in texts]
+        [(commonest, _)] = Counter(edge for pair in edges for edge in pair).most_common(1)
+        stock[first::dial_count] = [commonest in pair for pair in edges]
+    return stock
 
 
 def _base_logprobs(bench: Bench, cases: Sequence[Case]) -> list[float]:

@@ -19,7 +19,7 @@ from riley.judges.opening import open_judge
 from riley.neurons import Neurons
 from riley.progress import note
 from riley.prompts import ChatFormat
-from riley.runs import GRPO, SFT_STAGE1, SFT_STAGE2, locked, modules_of
+from riley.runs import GRPO, SFT_STAGE1, SFT_STAGE2, STAGE_FILE, is_whole, locked, modules_of
 from riley.stats import estimate
 from riley.steered import SteeredModel
 from riley.store import digest, write_json_lines
@@ -34,8 +34,14 @@ FREE_SETTINGS = {"start", "max_steps", "save_steps", "eval_steps", "max_unjudged
 
 
 def starting_module(config: RunConfig, out: Path) -> Path:
-    start = config.grpo.start
-    return find_module(start) if start else modules_of(config, out, (SFT_STAGE1, SFT_STAGE2))[-1]
+    if config.grpo.start:
+        return find_module(config.grpo.start)
+    stages = (SFT_STAGE1, SFT_STAGE2)
+    if any((out / stage / STAGE_FILE).exists() and not is_whole(out / stage) for stage in stages):
+        raise RileyError(f"the SFT in {out} is not finished; run `riley train sft` again, or name a --module")
+    start = modules_of(config, out, stages)[-1]
+    note(f"starting from {start}")
+    return start
 
 
 def train_grpo(config: RunConfig, out: Path) -> Path:
@@ -59,7 +65,10 @@ def train_grpo(config: RunConfig, out: Path) -> Path:
         neurons = (
             load_module(checkpoint) if checkpoint else Neurons.from_tensors(reference.config, reference.state_dict())
         )
-        if step == settings.max_steps:
+        # A run that stopped during a measurement makes up for it.
+        due = step == settings.max_steps or step % settings.eval_steps == 0
+        unmeasured = bool(prompts.development) and due and not (folder / "held_out" / f"step-{step}.jsonl").exists()
+        if step == settings.max_steps and not unmeasured:
             note(f"{folder} is already trained")
         else:
             base = source.model(device, stage_dtype(config.dtype, device))
@@ -75,7 +84,7 @@ def train_grpo(config: RunConfig, out: Path) -> Path:
                 trainer = SteeredGrpoTrainer(
                     model, reference.to(device), encoder, prompts, sampler, folder / CHECKPOINTS, keeper
                 )
-                trainer.run(bookkeeper, checkpoint)
+                trainer.run(bookkeeper, checkpoint, unmeasured)
         # The last checkpoint stays, with its optimiser, so that a higher max_steps carries on.
         if PartialState().is_main_process:
             save_module(neurons, folder)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 from riley.base.loading import BaseSource, pick_device
 from riley.config import RunConfig
-from riley.data.corpus import load_corpus
+from riley.data.corpus import Dialogue, load_corpus
 from riley.data.goemotions import LABELS, load_goemotions
 from riley.errors import RileyError, suggest
 from riley.judges.cases import BUNDLED_LABELS, Labelled, read_labelled
@@ -21,13 +21,12 @@ from riley.judges.local import LocalJudge
 from riley.judges.protocol import FLAGS
 from riley.judges.reader import Reader, collate, encode
 from riley.progress import note
-from riley.runs import locked
+from riley.runs import is_done, locked, write_recipe
 from riley.store import atomic_folder, digest, write_json
 from riley.training.judge import lessons
 from riley.training.judge.agreement import agreement, goemotions_agreement
 from riley.training.judge.fitting import Target, fit, load_for_fitting, with_adapter
 from riley.training.judge.lessons import Lesson
-from riley.training.runs import is_done, write_recipe
 
 ENCODER = "distilbert/distilroberta-base"
 COMMENTS = 6000
@@ -39,9 +38,10 @@ FLAG_WEIGHT, QUALITY_WEIGHT = 0.5, 2.0
 
 def train_judge(config: RunConfig, out: Path) -> Path:
     settings, folder = config.judge_training, out / "judge"
-    labelled = _labelled(config)
+    corpus = load_corpus(config.corpus, config.dials)
+    labelled = _labelled(config, corpus)
     goemotions = settings.goemotions if _maps_goemotions(config) else None
-    rounds = _rounds(config, labelled, goemotions)
+    rounds = _rounds(config, corpus, labelled, goemotions)
     source = BaseSource(settings.encoder or ENCODER, role="encoder").pinned()
     recipe = {
         "data": digest([[asdict(lesson) for lesson in part] for part in rounds]),
@@ -53,13 +53,12 @@ def train_judge(config: RunConfig, out: Path) -> Path:
             with atomic_folder(folder) as staged:
                 _fit(config, source, rounds, staged)
                 write_recipe(staged, recipe)
-        if not (folder / AGREEMENT_FILE).exists():
-            write_json(folder / AGREEMENT_FILE, _measure(config, folder, labelled, goemotions))
+        write_json(folder / AGREEMENT_FILE, _measure(config, folder, labelled, goemotions))
     note(f"its agreement with held-out labels is in {folder / AGREEMENT_FILE}")
     return folder
 
 
-def _labelled(config: RunConfig) -> list[Labelled]:
+def _labelled(config: RunConfig, corpus: Sequence[Dialogue]) -> list[Labelled]:
     path = config.judge_training.labels
     labelled = read_labelled(path or BUNDLED_LABELS)
     unlabelled = [dial.name for dial in config.dials if any(dial.name not in r.judgement.emotions for r in labelled)]
@@ -67,7 +66,9 @@ def _labelled(config: RunConfig) -> list[Labelled]:
         raise RileyError(f"{path} has rows that do not rate {unlabelled[0]!r}")
     if unlabelled:
         note(f"the bundled labels do not rate {unlabelled[0]!r}, so the judge learns from the corpus without them")
-    return [] if unlabelled else labelled
+    # A conversation that the corpus teaches cannot be held out here.
+    splits = {digest(dialogue.messages): dialogue.split for dialogue in corpus}
+    return [] if unlabelled else [replace(r, split=splits.get(digest(r.case.messages), r.split)) for r in labelled]
 
 
 def _maps_goemotions(config: RunConfig) -> bool:
@@ -77,10 +78,12 @@ def _maps_goemotions(config: RunConfig) -> bool:
     return any(dial.goemotions for dial in config.dials)
 
 
-def _rounds(config: RunConfig, labelled: Sequence[Labelled], goemotions: str | None) -> list[list[Lesson]]:
+def _rounds(
+    config: RunConfig, corpus: Sequence[Dialogue], labelled: Sequence[Labelled], goemotions: str | None
+) -> list[list[Lesson]]:
     """Labelled replies come in every round, and a share of all else, of which the last round has the least."""
     settings, dials, random = config.judge_training, config.dials, Random(config.seed)
-    written = lessons.from_corpus([d for d in load_corpus(config.corpus, dials) if d.split == "train"], dials)
+    written = lessons.from_corpus([d for d in corpus if d.split == "train"], dials)
     if not written:
         raise RileyError("the corpus's train split has no replies")
     others = [*written, *lessons.spoilt(written, dials, round(SPOILT_SHARE * len(written)), random)]

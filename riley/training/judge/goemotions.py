@@ -14,11 +14,10 @@ from riley.data.goemotions import LABELS, load_goemotions
 from riley.encoders import LabelEncoder
 from riley.errors import RileyError
 from riley.judges.reader import Encoded, collate
-from riley.runs import EMOTION_ENCODER, locked
+from riley.runs import EMOTION_ENCODER, is_done, locked, write_recipe
 from riley.store import atomic_folder, digest, open_store, write_json
 from riley.training.judge.dials import AGREEMENT_FILE
 from riley.training.judge.fitting import Target, fit, load_for_fitting, with_adapter
-from riley.training.runs import is_done, write_recipe
 
 ENCODER = "FacebookAI/roberta-base"
 

@@ -1,6 +1,8 @@
 """What a synthesis will write, and what that will ask of its endpoints."""
 
+from pathlib import Path
 from random import Random
+from typing import Any
 
 from riley.calls.forecast import Forecast, forecast, stand_in
 from riley.config import RunConfig
@@ -12,6 +14,7 @@ from riley.judges.llm import judging_forecast
 from riley.judges.protocol import Case
 from riley.state import State
 from riley.store import digest
+from riley.training.synthesis.review import read_reviews
 from riley.training.synthesis.teachers import rewriting_task
 
 HELD_OUT_SHARE = 1 / 12  # for each of development and test
@@ -34,6 +37,19 @@ def states_for(dialogue: Dialogue, config: RunConfig) -> list[State]:
     random = Random(digest(config.seed, dialogue.messages))
     states = (draw_state(config.dials, random, neutral_share=0) for _ in range(config.synthesis.states))
     return list({digest(state): state for state in states}.values())
+
+
+def synthesis_recipe(config: RunConfig, folder: Path) -> dict[str, Any]:
+    """All that decides the corpus in the folder, but for calls that fail."""
+    models = {"model", "local", "temperature"}
+    return {
+        "dialogues": digest([(dialogue.split, dialogue.messages) for dialogue in dialogues_for(config)]),
+        "decisions": digest(
+            {k: (r.accepted, r.text) for k, r in read_reviews(folder).items() if r.accepted is not None}
+        ),
+        **config.model_dump(mode="json", include={"base", "chat_template_kwargs", "dials", "seed", "synthesis"}),
+        **config.model_dump(mode="json", include={"teacher": models, "judge": models}),
+    }
 
 
 def synthesis_forecasts(config: RunConfig) -> list[Forecast]:

@@ -46,7 +46,9 @@ class Review:
 
 def read_reviews(folder: Path) -> dict[str, Review]:
     reviews: dict[str, Review] = {}
-    for sheet in sorted(folder.glob("review*.csv")):
+    for sheet in sorted(path for path in folder.glob("*") if path.name.lower().startswith("review")):
+        if sheet.suffix.lower() not in (".csv", ".tsv"):
+            raise RileyError(f"Riley cannot read {sheet}; save it as CSV in UTF-8, or move it away")
         for row in read_rows(sheet, needs=("id",), optional=COLUMNS):
             if missing := {"decision", "reply"} - row.fields.keys():
                 raise RileyError(f"{sheet} has lost its column {min(missing)!r}")
@@ -58,19 +60,21 @@ def read_reviews(folder: Path) -> dict[str, Review]:
                 raise RileyError(f"{row.place}: the reply is accepted, but empty")
             earlier = reviews.setdefault(row.fields["id"].casefold(), review)
             if earlier.accepted is None:
-                reviews[row.fields["id"].casefold()] = review if decision else earlier
+                reviews[row.fields["id"].casefold()] = review
             elif decision and (earlier.accepted, earlier.text) != (review.accepted, review.text):
                 raise RileyError(f"{row.place}: this reply is decided otherwise at {earlier.place}")
     return reviews
 
 
 def final_text(candidate: Candidate, review: Review | None) -> str | None:
-    """A person's decision overrules the judge's. Editing a reply accepts it."""
-    if review is None:
+    """A person's decision overrules the judge's. Only with one does an edit count: spreadsheets make edits too."""
+    if review is None or review.accepted is None:
         return candidate.text if candidate.verdict == KEPT else None
-    edited = bool(review.text) and review.text.split() != candidate.text.split()
-    accepted = (edited or candidate.verdict == KEPT) if review.accepted is None else review.accepted
-    return (review.text if edited else candidate.text) if accepted else None
+    return (review.text if _is_edited(candidate, review) else candidate.text) if review.accepted else None
+
+
+def _is_edited(candidate: Candidate, review: Review) -> bool:
+    return review.text.split() != candidate.text.replace("\0", "").split()
 
 
 def write_sheet(folder: Path, candidates: Sequence[Candidate], reviews: dict[str, Review]) -> None:
@@ -78,6 +82,9 @@ def write_sheet(folder: Path, candidates: Sequence[Candidate], reviews: dict[str
     new = [candidate for candidate in candidates if candidate.id not in reviews]
     if strays := [r for name, r in _without(reviews, candidates).items() if r.accepted is not None]:
         note(f"{len(strays)} decisions are about replies that this corpus does not have, such as {strays[0].place}")
+    undecided = ((c, review) for c in candidates if (review := reviews.get(c.id)) and review.accepted is None)
+    if edited := [review.place for candidate, review in undecided if _is_edited(candidate, review)]:
+        note(f"{len(edited)} edited replies are not used, since their decision is empty, such as {edited[0]}")
     if not new:
         return
     text = io.StringIO()

@@ -18,11 +18,11 @@ from riley.judges.match import match
 from riley.judges.opening import open_judge
 from riley.judges.protocol import Case, Judge, Judgement
 from riley.progress import note
-from riley.runs import CACHE_FILE, CORPUS_FILE, locked
+from riley.runs import CACHE_FILE, CORPUS_FILE, locked, write_recipe
 from riley.state import State
 from riley.store import Store, bytes_hash, digest, file_hash, json_line, open_store, write_json_lines
 from riley.text import sentences
-from riley.training.synthesis.plan import dialogues_for, states_for
+from riley.training.synthesis.plan import dialogues_for, states_for, synthesis_recipe
 from riley.training.synthesis.review import KEPT, Candidate, final_text, read_reviews, write_sheet
 from riley.training.synthesis.teachers import EndpointTeacher, EngineTeacher, Teacher, rewriting_task
 
@@ -61,6 +61,7 @@ def synthesize(config: RunConfig, out: Path, teacher: Teacher | None = None) -> 
             if (kept := replies.get(digest(d.messages)))
         ]
         _write_corpus(path, rows, store)
+        write_recipe(path.parent, synthesis_recipe(config, path.parent))
         note(f"the corpus has {sum(map(len, replies.values()))} emotional replies to {len(rows)} conversations")
     return path
 
