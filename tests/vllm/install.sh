@@ -33,4 +33,4 @@ ln -s "$site"/vllm/_C*.abi3.so "$official/vllm/"
 cp tests/vllm/interpreted_triton.py "$official/sitecustomize.py"
 
 # Training needs a newer transformers than the CPU wheel allows, and the official release takes it.
-"${pip[@]}" install --no-deps --target "$venv/training" "$(grep '^transformers==' constraints.txt)"
+"${pip[@]}" install --no-deps --target "$venv/training" --constraint constraints.txt transformers kernels tomlkit
