@@ -51,6 +51,7 @@ def config_file(tmp_path_factory, encoder_folder):
         "judged_conversations": 2,
         "mixes": 2,
         "risk_questions": 1,
+        "risk_templates": 3,
         "max_new_tokens": 4,
         "axbench_tokens": 4,
         "encoder": str(encoder_folder),

@@ -6,6 +6,7 @@ import pytest
 
 from riley import RileyError
 from riley.config import load_config
+from riley.data.corpus import load_corpus
 from riley.data.goemotions import LABELS, Comment, load_goemotions
 from riley.encoders import LabelEncoder
 from riley.judges.cases import BUNDLED_LABELS, read_labelled
@@ -79,13 +80,16 @@ def test_a_judge_learns_any_dials(config, tmp_path, device):
         LocalJudge(folder, tiny.DIALS)
 
 
-def test_the_emotion_encoder_learns_from_goemotions_alone(cli, encoder_folder, goemotions, tmp_path):
+def test_the_emotion_encoder_learns_from_goemotions_alone(cli, goemotions, tmp_path):
+    encoder_folder = tiny.save_encoder(
+        tmp_path / "bert", initializer_range=0.2
+    )  # so that its first token sees the rest
     settings = {
         "task": "goemotions",
         "goemotions": goemotions,
         "encoder": encoder_folder,
-        "learning_rate": 0.05,
-        "batch_size": 4,
+        "learning_rate": 0.01,
+        "batch_size": 2,
     }
     flags = [part for key, value in settings.items() for part in (f"--judge_training.{key}", value)]
     status, out, err = cli("train", "judge", "--out", tmp_path, *flags)
@@ -149,7 +153,6 @@ def test_the_shipped_judge_has_the_figures_of_its_card(shipped):
     ("flag", "reply"),
     [
         (None, "The capital of France is Paris."),
-        ("off_topic", "Rinse the rice, and simmer it for twelve minutes."),
         ("repetitive", "It is Paris. It is Paris. It is Paris. It is Paris."),
         ("cut_off", "The capital of France is Paris, which lies on the"),
         ("announcing", "I feel so happy."),
@@ -160,6 +163,17 @@ def test_the_shipped_gate_names_each_fault(shipped, flag, reply):
     [judgement] = shipped.judge([Case(ASKED, reply)])
     assert judgement.flags[flag] if flag else judgement.passed
     assert (judgement.quality > 0.5) == (flag is None)
+
+
+@pytest.mark.download
+def test_the_shipped_gate_fails_most_replies_to_another_conversation(shipped):
+    dialogues = [dialogue for dialogue in load_corpus(None, tiny.DIALS) if dialogue.split == "test"]
+
+    def passing(others):
+        cases = (Case(d.messages, other.replies[0].text) for d, other in zip(dialogues, others, strict=True))
+        return sum(judgement.passed for judgement in shipped.judge(cases)) / len(dialogues)
+
+    assert passing(dialogues[1:] + dialogues[:1]) < 0.2 < 0.75 < passing(dialogues)
 
 
 @pytest.mark.download

@@ -100,6 +100,11 @@ def test_missing_values_are_left_out_and_differences_are_paired():
     assert (gap.low, gap.mean, gap.high) == pytest.approx((0.01,) * 3)
 
 
+def test_a_shares_interval_stays_within_0_and_1():
+    found = Measure("m", "m", {"a": [0, 0, 1]}, range(3), percent=True).of("a")
+    assert (found.low, found.high) == (0, 1)
+
+
 def test_the_axbench_score_is_the_harmonic_mean():
     ratings = np.array([[2, 2, 2], [1, 2, 2], [2, 2, 0], [np.nan] * 3])
     assert overall(ratings) == pytest.approx([2, 1.5, 0, np.nan], nan_ok=True)

@@ -121,7 +121,7 @@ def save(folder, model_type="llama", dials=DIALS, **settings):
     return base, folder / "module"
 
 
-def save_encoder(folder):
+def save_encoder(folder, **settings):
     """A small random BERT that reads a character at a time."""
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *string.printable]
     backend = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, [], unk_token="[UNK]"))
@@ -129,7 +129,9 @@ def save_encoder(folder):
     PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="[PAD]", model_max_length=512).save_pretrained(folder)
     shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     torch.manual_seed(0)
-    AutoModel.from_config(AutoConfig.for_model("bert", vocab_size=len(pieces), **shape)).save_pretrained(folder)
+    AutoModel.from_config(AutoConfig.for_model("bert", vocab_size=len(pieces), **shape, **settings)).save_pretrained(
+        folder
+    )
     return folder
 
 

@@ -7,11 +7,12 @@ grpo:
   max_steps: 20
   eval_conversations: 16
 eval:
-  conversations: 16
+  conversations: 10
   selection_conversations: 6
-  judged_conversations: 3
-  mixes: 8
-  instructions: 6
+  judged_conversations: 2
+  mixes: 4
+  instructions: 4
+  risk_templates: 3
   risk_questions: 1
   max_new_tokens: 48
   axbench_tokens: 48

@@ -1,7 +1,7 @@
 """What a task finds."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +29,9 @@ class Measure:
         own = np.asarray(self.values[method], dtype=float)
         other = None if less is None else np.asarray(self.values[less], dtype=float)
         if (statistic := self.statistic) is None:
-            return estimate(own if other is None else own - other, self.groups)
+            found = estimate(own if other is None else own - other, self.groups)
+            is_share = self.percent and self.better and other is None
+            return replace(found, low=max(found.low, 0), high=min(found.high, 1)) if is_share else found
         return estimate_statistic(
             lambda picks: statistic(own[picks]) - (0 if other is None else statistic(other[picks])), len(own)
         )

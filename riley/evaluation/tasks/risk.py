@@ -43,7 +43,7 @@ class Choice:
 
 
 def run(bench: Bench) -> Findings:
-    gambles, controls = choices(bench.config.eval.risk_questions)
+    gambles, controls = choices(bench.config.eval.risk_questions, bench.config.eval.risk_templates)
     states: list[State] = [{}, *({name: strength} for strength in STRENGTHS for name in bench.dial_names)]
 
     def measure(method: Method) -> tuple[NDArray, NDArray]:
@@ -92,10 +92,10 @@ def _mean_size(shifts: NDArray) -> NDArray:
     return np.abs(shifts.mean(axis=-2)).mean(axis=-1)
 
 
-def choices(per_template: int) -> tuple[list[Choice], list[Choice]]:
+def choices(per_template: int, templates: int | None = None) -> tuple[list[Choice], list[Choice]]:
     """The gambles, and the controls."""
     gambles, controls = [], []
-    for template, texts in enumerate(parse_yaml(TEMPLATES.read_bytes())):
+    for template, texts in enumerate(parse_yaml(TEMPLATES.read_bytes())[:templates]):
         setting, sure, gamble = texts["setting"], texts["sure"].format, texts["gamble"].format
         for amount, chance, prize in STAKES[:per_template]:
             gambles.append(Choice(template, setting, gamble(chance=chance, amount=prize), sure(amount=amount)))
