@@ -42,7 +42,8 @@ class BatchCaller(Caller):
 
     def _fetch(self, bodies: Iterable[tuple[str, Question]], parse: Callable[[str], object]) -> list[str]:
         """A question whose answer failed is asked again, but the job does not wait for that."""
-        failures, unasked = [], False
+        failures: list[str] = []
+        unasked = False
         for key, body in bodies:
             call, failure = key, None
             for attempt in itertools.count(2):

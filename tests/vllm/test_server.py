@@ -51,7 +51,6 @@ class TestVllmServer(ServerContract):
         with vllm_server(tmp_path_factory.mktemp("vllm"), "smollm2-135m", *tools) as server:
             yield server
 
-    @pytest.mark.parametrize("stream", [False, True])
     def test_the_llm_judge_gets_structured_output(self, server, cli, tmp_path, monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", servers.API_KEY)
         (tmp_path / "texts.txt").write_text("Hooray, what a day!\nThe shop opens at nine.")
@@ -60,6 +59,7 @@ class TestVllmServer(ServerContract):
         assert status == 0, err
         assert [len(json.loads(line)["emotions"]) for line in out.splitlines()] == [8, 8]
 
+    @pytest.mark.parametrize("stream", [False, True])
     def test_completions(self, server, oracle, stream):
         answer = server.client().completions.create(
             model=servers.NAME,
