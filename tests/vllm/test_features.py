@@ -11,13 +11,15 @@ from safetensors.torch import load_file, save_file
 
 from riley import RileyError
 from riley.base.architecture import MODEL_TYPES
+from riley.checkpoint import save_module
 from riley.config import Sampling
 from riley.engines.protocol import Continuation, Request
 from riley.engines.vllm import launch
 from riley.engines.vllm.router import Router
 from riley.engines.vllm.support import UNSUPPORTED_MODEL_TYPES, check_version
-from tests import reference
+from tests import reference, tiny
 from tests.engine_contract import GREEDY, replies_to
+from tests.oracle import Oracle
 from tests.vllm.harness import OPTIONS, SPAWNED, start, tiny_oracle
 
 REQUESTS = [Request("A message longer than a sliding window.", e, GREEDY) for e in ("joy=1", None, "calm=0.4,pride=1")]
@@ -45,6 +47,11 @@ def assert_near(engine, oracle):
 def test_each_architecture_agrees(tmp_path, model_type):
     oracle = tiny_oracle(tmp_path, model_type)
     assert_steers(start(oracle.folder), oracle)
+
+
+def test_a_module_of_vectors_agrees(tmp_path):
+    save_module(tiny.random_vectors(tiny_oracle(tmp_path, "llama").neurons.config), tmp_path / "vectors")
+    assert_steers(start(tmp_path / "vectors"), Oracle(tmp_path / "vectors"))
 
 
 @pytest.mark.v2
