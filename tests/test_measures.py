@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,16 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import sem, spearmanr, ttest_1samp
 
+from riley.config import load_config
 from riley.data.corpus import load_corpus
+from riley.evaluation.bench import Bench
 from riley.evaluation.findings import Measure
 from riley.evaluation.inputs import LEVELS, Question
 from riley.evaluation.methods import prompting
 from riley.evaluation.purity import confusion, neighbour_purity
-from riley.evaluation.rating import overall
-from riley.evaluation.tasks import capability, risk
+from riley.evaluation.rating import ProxyRater, overall, relevance
+from riley.evaluation.tasks import capability, persona, risk
 from riley.evaluation.tasks.composition import composition
 from riley.evaluation.tasks.intensity import largest_step, rho_by_dial
 from riley.evaluation.tasks.refusal import refuses
+from riley.evaluation.tasks.wording import stock_words
+from riley.judges.protocol import Case
 from riley.stats import estimate, paired_p_value
 from riley.text import chunks, commonest_phrase, echo, repetition, uses_any
 from tests.tiny import DIALS
@@ -208,3 +213,50 @@ def test_prompts_keep_the_persona_and_the_turns_and_say_the_strength():
         order = prompt[-1 if "instruction" in name else 0]["content"]
         assert all(part in order for part in (DIALS[0].description, "mild joy", "0.4"))
         assert method(messages, {}) == (messages, {})
+
+
+def topics(texts):
+    """An encoder for texts that start with their topic's number."""
+    return np.eye(8)[[int(text[0]) for text in texts]]
+
+
+def on_topics(replies):
+    return [Case([{"role": "user", "content": f"{t}?"}], f"{r} it is") for t, r in zip(LABELS, replies, strict=True)]
+
+
+def test_relevance_on_planted_and_shuffled_replies():
+    assert relevance(on_topics(LABELS), topics).mean() == 1
+    shuffled = np.random.default_rng(0).permutation(LABELS)
+    assert relevance(on_topics(shuffled), topics).mean() == pytest.approx(1 / 8, abs=0.03)
+
+
+def test_the_proxy_score_on_planted_and_shuffled_dials():
+    def judge(cases):
+        read = [{dial.name: float(dial == DIALS[int(case.reply[0])]) for dial in DIALS} for case in cases]
+        return [SimpleNamespace(emotions=emotions) for emotions in read]
+
+    def score(labels):
+        return overall(ProxyRater(judge, topics).rate(on_topics(LABELS), [DIALS[label] for label in labels])).mean()
+
+    assert score(LABELS) == 2
+    assert score(np.random.default_rng(0).permutation(LABELS)) == pytest.approx(2 / 8, abs=0.06)
+
+
+def test_stock_words_on_planted_and_shuffled_dials():
+    replies = [f"word{label} {row}" for row, label in enumerate(LABELS)]
+    assert stock_words(replies, 8).all()
+    # The commonest of eight words is a little above an eighth by chance.
+    assert 1 / 8 < stock_words(list(np.random.default_rng(0).permutation(replies)), 8).mean() < 0.22
+
+
+@pytest.mark.parametrize(("shuffled", "share"), [(False, 1), (True, 1 / 8)])
+def test_persona_finds_a_planted_drop(shuffled, share):
+    def intensities(method, trials):
+        shown = np.random.default_rng(0).permutation(LABELS) if shuffled else LABELS
+        return np.eye(8)[shown] * (0.5 if trials[0].messages[0]["role"] == "system" else 0.9)
+
+    inputs = SimpleNamespace(dialogues=[SimpleNamespace(messages=[{"role": "user", "content": "Hi"}])] * 100)
+    bench = Bench(load_config(overrides={"eval.judged_conversations": 100}), inputs, *[None] * 6)
+    bench.methods, bench.intensities = [SimpleNamespace(name="m")], intensities
+    found = [measure.of("m").mean for measure in persona.run(bench).measures]
+    assert found == pytest.approx([0.5 * share, 0.9 * share, -0.4 * share], abs=0.03)
