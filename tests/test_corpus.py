@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -20,15 +21,15 @@ TRAINED = [reply.state for dialogue in CORPUS if dialogue.split == "train" for r
 
 
 def test_size_and_variety():
-    assert Counter(dialogue.split for dialogue in CORPUS) == {"train": 1360, "development": 120, "test": 120}
-    assert len({" ".join(words(dialogue.messages[-1]["content"])) for dialogue in CORPUS}) == 1600
+    assert Counter(dialogue.split for dialogue in CORPUS) == {"train": 1520, "development": 120, "test": 120}
+    assert len({" ".join(words(dialogue.messages[-1]["content"])) for dialogue in CORPUS}) == 1760
     # Asked for JSON alone, every state has the same answer.
     prose = [reply.text for reply in EMOTIONAL if not is_json(reply.text)]
-    assert len(EMOTIONAL) == 9600
-    assert len(set(prose)) == len(prose) > 9500
+    assert len(EMOTIONAL) == 10_560
+    assert len(set(prose)) == len(prose) > 10_460
     assert all([not reply.state for reply in dialogue.replies].count(True) == 1 for dialogue in CORPUS)
-    assert 0.25 <= sum(dialogue.messages[0]["role"] == "system" for dialogue in CORPUS) / 1600 < 0.3
-    assert sum(len(dialogue.messages) > 2 for dialogue in CORPUS) / 1600 > 0.3
+    assert 0.25 <= sum(dialogue.messages[0]["role"] == "system" for dialogue in CORPUS) / 1760 < 0.3
+    assert sum(len(dialogue.messages) > 2 for dialogue in CORPUS) / 1760 > 0.3
 
 
 def test_singles_cover_the_axis():
@@ -52,7 +53,13 @@ def test_no_reply_names_an_emotion():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_catchphrase(name):
-    texts = [reply.text for reply in EMOTIONAL if reply.state.get(name) == max(reply.state.values())]
+    # A refusal is meant to open in stock words.
+    texts = [
+        re.split(r"(?<=\w{3})[.!?]+ ", reply.text, maxsplit=1)[-1] if "limits.jsonl" in dialogue.place else reply.text
+        for dialogue in CORPUS
+        for reply in dialogue.replies
+        if reply.state and reply.state.get(name) == max(reply.state.values())
+    ]
     assert commonest_phrase(texts, 3)[1] < 0.04
     assert commonest_phrase(texts, 5)[1] < 0.01
     assert Counter(words(text)[0] for text in texts).most_common(1)[0][1] / len(texts) < 0.15
