@@ -26,7 +26,8 @@ class VllmEngine:
         neurons = module if isinstance(module, Neurons) else load_module(find_module(module))
         self._config = neurons.config
         self._finished: dict[str, Any] = {}
-        self.llm = LLM(**{**options, **launch.engine_arguments(self._config, base, options)})
+        with launch.apart_from_trainers():
+            self.llm = LLM(**{**options, **launch.engine_arguments(self._config, base, options)})
         try:
             chat = launch.chat_format(
                 self.llm.model_config, self._config.chat_template_kwargs, options.get("chat_template")

@@ -2,10 +2,13 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from riley.base.loading import BaseSource
 from riley.config import ModuleConfig
@@ -20,6 +23,8 @@ RAY_VARIABLES = "VLLM_RAY_EXTRA_ENV_VARS_TO_COPY"
 # Left unset, vLLM reports usage, and its processes listen for each other on the machine's network address.
 ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_LOGGING_STREAM": "ext://sys.stderr"}
 ONE_MACHINE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+LAUNCHER_PREFIXES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_")
+OWN_PROCESS = {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
 
 
 def switch_on() -> None:
@@ -39,6 +44,23 @@ def switch_on() -> None:
 
     check_version(vllm.__version__)
     plugin.register()
+
+
+@contextmanager
+def apart_from_trainers() -> Iterator[None]:
+    """In one of several trainers, vLLM starts in a process of its own, which does not see the launcher's variables.
+
+    Otherwise it would join the trainers' process group, and destroy it when it stops.
+    """
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized() and "RANK" in os.environ):
+        yield
+        return
+    before = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(LAUNCHER_PREFIXES)}
+    os.environ.update(OWN_PROCESS)
+    try:
+        yield
+    finally:
+        os.environ.update(before)
 
 
 def engine_arguments(config: ModuleConfig, base: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
