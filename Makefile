@@ -24,9 +24,12 @@ test-deepspeed: .venv/deepspeed/installed
 pipeline: setup
 	$(BIN)/riley run --config quick --out runs/quick
 
-bench: setup .venv-vllm/installed
+bench: setup .venv-vllm/installed .venv/peers/installed
 	$(BIN)/python -m benchmarks.generation --dtype bfloat16
 	$(BIN)/python -m benchmarks.grpo
+	$(BIN)/python -m benchmarks.sft
+	PYTHONPATH=$(CURDIR)/.venv/peers $(BIN)/python -m benchmarks.extraction
+	$(BIN)/python -m benchmarks.commands
 	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
 		.venv-vllm/bin/python -m benchmarks.serving --dtype bfloat16 --block-size 32
 
@@ -53,6 +56,11 @@ format: setup
 .venv/deepspeed/installed: .venv/dev-installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --upgrade --target $(@D) \
 		deepspeed einops hjson msgpack ninja py-cpuinfo
+	@touch $@
+
+# Without their own pins, which would bring older releases of what Riley runs on.
+.venv/peers/installed: .venv/dev-installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $(@D) repeng==0.4.0 gguf steering-vectors==0.12.2
 	@touch $@
 
 .venv-vllm/installed: pyproject.toml tests/vllm/install.sh tests/vllm/constraints.txt tests/vllm/interpreted_triton.py

@@ -4,10 +4,8 @@ The shape is Qwen3-8B's on a GPU, and SmolLM2-135M's on a CPU. Neither side spen
 """
 
 import argparse
-import gc
 import string
 import tempfile
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from random import Random
@@ -15,21 +13,21 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig
-from transformers import AutoModelForCausalLM, LlamaConfig, PrinterCallback, Qwen3Config, TrainerCallback
+from transformers import AutoModelForCausalLM, LlamaConfig, PrinterCallback, Qwen3Config
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.gpu import QWEN3_8B
+from benchmarks.peers import Stopwatch, blank_module, equal_lora, for_training, measured
 from benchmarks.timing import interleave, report
 from riley.base.loading import BaseSource, pick_device
-from riley.config import ModuleConfig, RunConfig, SteeredLayer, load_config
+from riley.config import RunConfig, load_config
 from riley.data.corpus import Dialogue
 from riley.engines.encoding import RequestEncoder
 from riley.engines.opening import open_engines
 from riley.judges.protocol import Case, Judgement
 from riley.neurons import Neurons
 from riley.prompts import ChatFormat
-from riley.steered import SteeredModel, twin
+from riley.steered import SteeredModel
 from riley.training.grpo.prompts import Prompts
 from riley.training.grpo.rollouts import Sampler
 from riley.training.grpo.trainer import SteeredGrpoTrainer
@@ -49,37 +47,11 @@ TEMPLATE_TOKENS = 19
 STEPS = 2  # the last is timed
 
 
-class Stopwatch(TrainerCallback):
-    def __init__(self) -> None:
-        self._ends: list[float] = []
-        gc.collect()
-        if torch.cuda.is_available():
-            torch.cuda.reset_peak_memory_stats()
-
-    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        self._ends.append(time.perf_counter())
-
-    def figures(self) -> dict[str, float]:
-        memory = {"peak GiB": torch.cuda.max_memory_allocated() / 2**30} if torch.cuda.is_available() else {}
-        return {"steps/minute": 60 / (self._ends[-1] - self._ends[-2]), **memory}
-
-
 class NoJudge:
     identity = ""
 
     def judge(self, cases: Iterable[Case]) -> list[Judgement | None]:
         return [Judgement(emotions={}, flags={}, quality=1.0) for _ in cases]
-
-
-def blank_module(config: RunConfig, source: BaseSource) -> ModuleConfig:
-    fields = source.module_fields()
-    numbers = config.module.layer_numbers(fields["num_hidden_layers"])
-    layers = tuple(SteeredLayer(number=number, input_norm=30, residual_norm=30) for number in numbers)
-    return ModuleConfig(
-        **fields, layers=layers, dials=config.dials, neurons=config.module.neurons, cap=config.module.cap
-    )
 
 
 def riley_step(config: RunConfig, source: BaseSource, base: Any, conversations: list[Any]) -> dict[str, float]:
@@ -92,14 +64,11 @@ def riley_step(config: RunConfig, source: BaseSource, base: Any, conversations: 
         model, folder = Trainable(SteeredModel(base), neurons), Path(source.name, "riley")
         trainer = SteeredGrpoTrainer(model, reference, encoder, prompts, sampler, folder, lambda *_: {})
         trainer.run(stopwatch, None)
-    return stopwatch.figures()
+    return {"steps/minute": 60 / stopwatch.seconds()}
 
 
 def trl_step(config: RunConfig, source: BaseSource, base: Any, conversations: list[Any]) -> dict[str, float]:
     settings, stopwatch = config.grpo, Stopwatch()
-    size = sum(parameter.numel() for parameter in Neurons(blank_module(config, source)).parameters())
-    attention = base.model.layers[0].self_attn
-    per_rank = len(base.model.layers) * sum(sum(p.weight.shape) for p in (attention.q_proj, attention.v_proj))
     arguments = GRPOConfig(
         Path(source.name, "trl"),
         max_steps=STEPS,
@@ -118,17 +87,17 @@ def trl_step(config: RunConfig, source: BaseSource, base: Any, conversations: li
         disable_tqdm=True,
     )
     trainer = GRPOTrainer(
-        twin(base),
+        for_training(base),
         lambda completions, **_: [Random().random() for _ in completions],
         arguments,
         Dataset.from_dict({"prompt": conversations}),
         processing_class=source.tokenizer(),
-        peft_config=LoraConfig(r=round(size / per_rank), target_modules=["q_proj", "v_proj"]),
+        peft_config=equal_lora(blank_module(config, source), base.config),
         callbacks=[stopwatch],
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    return stopwatch.figures()
+    return {"steps/minute": 60 / stopwatch.seconds()}
 
 
 def main() -> None:
@@ -161,7 +130,8 @@ def main() -> None:
         make_tokenizer().save_pretrained(folder)
         steps = {"Riley": riley_step} | ({} if arguments.alone else {"TRL": trl_step, "TRL again": trl_step})
         contestants = {
-            n: lambda _, s=step: s(config, BaseSource(folder), base, conversations()) for n, step in steps.items()
+            n: lambda _, s=step: measured(s, config, BaseSource(folder), base, conversations())
+            for n, step in steps.items()
         }
         title = f"{arguments.groups} groups of {config.grpo.group_size} replies, on {device}"
         report(title, interleave(contestants, arguments.rounds), "Riley" if arguments.alone else "TRL")

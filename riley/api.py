@@ -17,7 +17,9 @@ from riley.config import DEFAULT_PRESET, ModuleConfig, Sampling
 from riley.engines.protocol import Request
 from riley.engines.transformers import TransformersEngine
 from riley.errors import RileyError
+from riley.judges.companion import Companion
 from riley.messages import Conversation
+from riley.mood import Mood
 from riley.prompts import ChatFormat
 from riley.state import StateLike
 from riley.steered import SteeredModel
@@ -28,8 +30,9 @@ _DEFAULT = Sampling()
 class Riley:
     """A frozen base model and a module. Threads can share one."""
 
-    def __init__(self, engine: TransformersEngine) -> None:
+    def __init__(self, engine: TransformersEngine, companion: Companion | None = None) -> None:
         self.engine = engine
+        self._companion = companion or Companion(engine.config.dials, None)
 
     @classmethod
     def from_pretrained(
@@ -41,14 +44,15 @@ class Riley:
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         max_kv_tokens: int | None = None,
+        judge: str | None = None,
     ) -> "Riley":
         """Load a module by shipped name, folder or hub id, with the base that it was trained on.
 
         `base` names another base of the same shape, or is a loaded one, which is left as it is. A loaded base
-        uses the tokenizer of the module's own base, unless `tokenizer` is given.
+        uses the tokenizer of the module's own base, unless `tokenizer` is given. `judge` is a local one, for moods.
         """
-        neurons = load_module(find_module(module))
-        config = neurons.config
+        neurons = load_module(folder := find_module(module))
+        config, companion = neurons.config, Companion(neurons.config.dials, folder, judge)
         source = BaseSource.of(config, base if isinstance(base, str | Path) else None)
         if base is None or isinstance(base, str | Path):
             check_fits(source.config(), config)
@@ -60,7 +64,7 @@ class Riley:
             _check_loaded(base, config, device, dtype)
             model = SteeredModel(base)
         chat = ChatFormat.for_model(model.network, tokenizer or source.tokenizer(), config.chat_template_kwargs)
-        return cls(TransformersEngine(model, neurons, chat, max_kv_tokens))
+        return cls(TransformersEngine(model, neurons, chat, max_kv_tokens), companion)
 
     @property
     def config(self) -> ModuleConfig:
@@ -120,9 +124,14 @@ class Riley:
         requests = [Request(conversations[row], states[row], sampling.for_row(row)) for row in range(len(states))]
         return [reply.text for reply in sorted(self.engine.generate(requests), key=lambda reply: reply.index)]
 
+    def next_mood(self, mood: Mood | Mapping[str, Any], message: str = "", events: Sequence[str] = ()) -> Mood:
+        """The mood after the user's message and these events. Its `state` is the emotion to answer under."""
+        return self._companion.next_mood(Mood.parse(mood), message, events)[0]
+
     def save_pretrained(self, folder: str | Path) -> None:
-        """Save the module. The base is not copied: the config names it."""
+        """Save the module, with any judge of its own. The base is not copied: the config names it."""
         save_module(self.engine.neurons, Path(folder).expanduser())
+        self._companion.save_with(Path(folder).expanduser())
 
     def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
         """Upload the module in one commit, and return the repository's URL. A card already there is kept."""

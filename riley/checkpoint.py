@@ -50,7 +50,7 @@ def _download(repo_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        folder = Path(snapshot_download(repo_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE, CARD_FILE]))
+        folder = Path(snapshot_download(repo_id, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, "judge/*"]))
     except (OSError, ValueError) as error:
         raise RileyError(f"{repo_id!r} is no folder, and the hub says: {one_line(error)}") from None
     if not (folder / CONFIG_FILE).is_file():

@@ -1,6 +1,7 @@
 """Text encoders: for meaning, and for emotion."""
 
-from collections.abc import Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from riley.base.packing import ENCODER_PROJECTIONS, pack_weights
 from riley.errors import RileyError, one_line
 from riley.store import Store, cached, digest
 
-BATCH = 32
+BATCH, TEXTS_AT_ONCE = 32, 256
 
 
 def load_pretrained(kind: Any, name: str, revision: str | None = None, **options: Any) -> tuple[Any, Any]:
@@ -28,29 +29,39 @@ def load_pretrained(kind: Any, name: str, revision: str | None = None, **options
         raise RileyError(f"cannot load the encoder {name}: {one_line(error)}") from error
 
 
+def cached_vectors(
+    store: Store, identity: str, texts: Sequence[str], encode: Callable[[list[str]], NDArray], at_once: int
+) -> NDArray[np.float32]:
+    ordered = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches pad little
+    keys = [digest("float32", identity, text) for text in ordered]
+
+    def packed(some: list[str]) -> list[str]:
+        return [b64encode(row.astype("<f4").tobytes()).decode() for row in encode(some)]
+
+    vectors = dict(zip(ordered, cached(store, keys, ordered, packed, "encoding", at_once), strict=True))
+    return np.array([np.frombuffer(b64decode(vectors[text]), "<f4") for text in texts], dtype=np.float32)
+
+
 class Encoder:
     """A vector for each text, kept in the store. The model is loaded only when some text is new."""
 
     def __init__(self, name: str, device: str | None, store: Store) -> None:
         self.name = name
         self._source = BaseSource(name, role="encoder").pinned()
-        self._identity = digest(type(self).__name__, self._source.fingerprint())
+        self.identity = digest(type(self).__name__, self._source.fingerprint())
         self._device = pick_device(device)
         self._store = store
         self._model: Any = None
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        ordered = sorted(set(texts), key=lambda text: (len(text), text))  # so that batches pad little
-        keys = [digest(self._identity, text) for text in ordered]
-        vectors = dict(zip(ordered, cached(self._store, keys, ordered, self._vectors, "encoding", BATCH), strict=True))
-        return np.array([vectors[text] for text in texts], dtype=np.float32)
+        return cached_vectors(self._store, self.identity, texts, self._vectors, TEXTS_AT_ONCE)
 
-    def _vectors(self, texts: list[str]) -> list[list[float]]:
+    def _vectors(self, texts: list[str]) -> NDArray:
         if self._model is None:
             self._model = self._load()
             pack_weights(self._model, ENCODER_PROJECTIONS)
         with torch.inference_mode():
-            return self._encode(texts).double().round(decimals=6).tolist()
+            return self._encode(texts).float().numpy()
 
     def _load(self) -> Any:
         raise NotImplementedError
@@ -88,5 +99,6 @@ class LabelEncoder(Encoder):
         return model.to(self._device)
 
     def _encode(self, texts: list[str]) -> torch.Tensor:
-        batch = self._tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(self._device)
-        return self._model(**batch).logits.sigmoid().cpu()
+        parts = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
+        batches = (self._tokenizer(part, padding=True, truncation=True, return_tensors="pt") for part in parts)
+        return torch.cat([self._model(**batch.to(self._device)).logits.sigmoid().cpu() for batch in batches])

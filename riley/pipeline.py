@@ -1,14 +1,16 @@
-"""`riley run`: data, both SFT stages, GRPO and evaluation. Each stage skips what it has done before."""
+"""`riley run`: data, a judge if none fits, both SFT stages, GRPO and evaluation. Finished stages are skipped."""
 
 import gc
 import os
 from pathlib import Path
 
+from riley.base.architecture import check_steerable
+from riley.base.loading import BaseSource
 from riley.calls.forecast import Forecast
 from riley.config import RunConfig
 from riley.errors import RileyError
 from riley.evaluation.inputs import Inputs, evaluation_forecasts
-from riley.judges.folder import find_judge, read_judge_config
+from riley.judges.folder import fitting_judge
 from riley.progress import note
 from riley.runs import (
     CORPUS_FILE,
@@ -29,13 +31,14 @@ def run_pipeline(config: RunConfig, out: Path) -> tuple[Path, Path]:
     """The final module's folder, and the report."""
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise RileyError("`riley run` is one process; launch train/sft.py and train/grpo.py on several, then run it")
-    for judge in (config.judge, config.eval_judge):
-        if not judge.model:  # now, and not after hours of SFT
-            read_judge_config(find_judge(judge.local), config.dials)
+    # Now, so that a named judge that does not fit is refused before hours of SFT.
+    local = [fitting_judge(j.local, config.dials, ()) for j in (config.judge, config.eval_judge) if not j.model]
     from riley.evaluation.suite import evaluate
     from riley.training.grpo.stage import train_grpo
-    from riley.training.sft import train_sft
+    from riley.training.judge.dials import train_judge
+    from riley.training.sft import train_sft, training_corpus
 
+    check_steerable(BaseSource(config.base).config())
     with locked(out):
         if (out / GRPO).exists() and not (out / SFT_STAGE1).exists():
             raise RileyError(f"{out / GRPO} did not start from this run's SFT; choose another --out")
@@ -43,6 +46,11 @@ def run_pipeline(config: RunConfig, out: Path) -> tuple[Path, Path]:
             note("== data")
             _make_data(config, out)
         config = with_own_corpus(config, out)
+        training_corpus(config)
+        Inputs.load(config)  # what evaluation would refuse is refused before training
+        if None in local:
+            note("== a judge for these dials")
+            train_judge(config, out)
         for name, train in (("SFT", train_sft), ("GRPO", train_grpo)):
             note(f"== {name}")
             module = train(config, out)

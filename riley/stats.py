@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -49,6 +50,29 @@ def estimate_statistic(statistic: Callable[[NDArray], NDArray], group_count: int
     error = np.nanstd(resampled) * np.sqrt(group_count / (group_count - 1))
     margin = float(t.ppf(0.975, group_count - 1) * error)
     return Estimate(whole, whole - margin, whole + margin)
+
+
+def known_mean(values: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Any:
+    """NaN where nothing is known, without NumPy's warning."""
+    numbers = np.asarray(values, dtype=float)
+    with np.errstate(invalid="ignore"):
+        return np.nansum(numbers, axis) / (~np.isnan(numbers)).sum(axis)
+
+
+def resampled_means(values: NDArray, random: np.random.Generator, resamples: int = 1000) -> NDArray:
+    """Each column's mean under each bootstrap of the rows. NaN is a missing value."""
+    rows, known, filled = len(values), (~np.isnan(values)).astype(float), np.nan_to_num(values)
+    # As weights, a hundred at a time: copies of many rows and columns would not fit in memory.
+    parts = (random.integers(rows, size=(100, rows)) for _ in range(resamples // 100))
+    weights = (np.array([np.bincount(picks, minlength=rows) for picks in part], dtype=float) for part in parts)
+    with np.errstate(invalid="ignore"):
+        return np.concatenate([part @ filled / (part @ known) for part in weights])
+
+
+def jackknife_margin(repeats: NDArray) -> NDArray:
+    """Half a 95% interval, from a result's repeats along the first axis, each without one group of the data."""
+    count = len(repeats)
+    return t.ppf(0.975, count - 1) * np.sqrt((count - 1) * np.var(repeats, axis=0))
 
 
 def paired_p_value(differences: ArrayLike, groups: ArrayLike, comparisons: int = 1) -> float:

@@ -81,11 +81,11 @@ class SteeredModel:
 
 
 @contextmanager
-def watching(modules: Mapping[int, nn.Module], record: Callable[[int, Tensor, Tensor], None]) -> Iterator[None]:
+def watching(modules: Mapping[int, nn.Module], record: Callable[[int, Any, Any], None]) -> Iterator[None]:
     """While it is open, `record` gets each module's key, first input and output."""
 
     def hook(number: int, module: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
-        record(number, inputs[0], output)
+        record(number, inputs[0] if inputs else None, output)
 
     handles = [module.register_forward_hook(partial(hook, number)) for number, module in modules.items()]
     try:

@@ -64,15 +64,19 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """A JSON file that this Riley, or an older one, wrote."""
     with located(path):
-        try:
-            values = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise RileyError(f"truncated or damaged: {error}") from None
-        version = values.get("format_version") if isinstance(values, dict) else None
-        if not isinstance(version, int) or version < 1:
-            raise RileyError("it has no valid format_version")
-        if version > newest:
-            raise RileyError(f"format version {version} is newer than this Riley's {newest}; upgrade Riley")
+        return parse_versioned(path.read_bytes(), newest)
+
+
+def parse_versioned(text: str | bytes, newest: int) -> dict[str, Any]:
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise RileyError(f"truncated or damaged: {error}") from None
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise RileyError("it has no valid format_version")
+    if version > newest:
+        raise RileyError(f"format version {version} is newer than this Riley's {newest}; upgrade Riley")
     return values
 
 

@@ -5,6 +5,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+# The share of repeated phrases at which a text loops.
+LOOPING = 0.3
+
 
 def words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)*", text.casefold())

@@ -249,3 +249,21 @@ class ServerContract(EngineContract):
         assert len(cases) == 400
         assert max(map(reference.gap, found, oracle.engine.score(cases))) < reference.AGREE
         wait_until(lambda: server.metric(self.running_metric) == 0)
+
+    def test_the_playground_needs_no_key_and_its_routes_do(self, server):
+        page, script = (server.request("GET", path, key=None) for path in ("/", "/playground/main.js"))
+        assert ("Riley playground" in page.text, script.headers["content-type"][:15]) == (True, "text/javascript")
+        assert server.request("POST", "/v1/riley/mood", key=None, json={}).status_code == 401
+
+    @pytest.mark.download
+    def test_a_mood_and_a_reading(self, server):
+        mood = {"baseline": {"calm": 0.4}, "events": {"gift": {"joy": 0.5}}}
+        turn = {"mood": mood, "message": "My dog died, and I can't stop crying.", "events": ["gift"]}
+        first = server.request("POST", "/v1/riley/mood", json=turn).json()
+        assert first["emotion"]["sadness"] == pytest.approx(0.5 * first["felt"]["sadness"])
+        assert (first["felt"]["sadness"] > 0.4, first["emotion"]["joy"], first["emotion"]["calm"]) == (True, 0.5, 0.4)
+        second = server.request("POST", "/v1/riley/mood", json={"mood": first["mood"]}).json()
+        assert second["emotion"]["joy"] == pytest.approx(0.5 * 0.5**0.5, abs=1e-5)
+        assert server.request("POST", "/v1/riley/mood", json={"mood": mood, "events": ["gif"]}).status_code == 400
+        read = server.request("POST", "/v1/riley/judge", json={"reply": "Ugh, not again. Honestly!"}).json()["emotions"]
+        assert max(read, key=read.get) == "irritation"

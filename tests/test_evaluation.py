@@ -50,6 +50,7 @@ def config_file(tmp_path_factory, encoder_folder):
         "selection_conversations": 6,
         "judged_conversations": 2,
         "mixes": 2,
+        "long_conversations": 2,
         "risk_questions": 1,
         "risk_templates": 3,
         "max_new_tokens": 4,
@@ -97,7 +98,7 @@ def means(results, task, measure):
 def test_every_task_compares_every_method_on_the_same_trials(finished):
     results, replies = json.loads((finished / "results.json").read_text()), json_lines(finished / "replies.jsonl")
     assert results["methods"] == [*BASELINES, "module"]
-    assert len(results["tasks"]) == 9
+    assert len(results["tasks"]) == 10
     for name, task in results["tasks"].items():
         assert any(measure["headline"] for measure in task["measures"].values())
         assert all(list(measure["methods"]) == results["methods"] for measure in task["measures"].values()), name

@@ -3,6 +3,8 @@ import shutil
 from random import Random
 
 import pytest
+import torch
+from transformers import AutoConfig, AutoModel
 
 from riley import RileyError
 from riley.config import load_config
@@ -13,6 +15,7 @@ from riley.judges.cases import BUNDLED_LABELS, read_labelled
 from riley.judges.folder import find_judge
 from riley.judges.local import LocalJudge
 from riley.judges.protocol import FLAGS, Case, Judgement
+from riley.judges.reader import Reader
 from riley.store import open_store
 from riley.training.judge import lessons
 from riley.training.judge.agreement import agreement
@@ -224,3 +227,21 @@ def test_a_damaged_or_newer_judge_is_refused(refusal, tmp_path, name, content, c
     (tmp_path / "judge" / name).write_text(content)
     (tmp_path / "t.txt").write_text("Hello")
     assert cause in refusal("judge", tmp_path / "t.txt", "--judge.local", tmp_path / "judge")
+
+
+@pytest.mark.parametrize("length", [5, 40, 100])
+def test_deberta_reads_the_same_with_only_the_distances_in_use(length):
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    relative = {
+        "relative_attention": True,
+        "position_buckets": 64,
+        "pos_att_type": ["c2p", "p2c"],
+        "share_att_key": True,
+    }
+    encoder = AutoModel.from_config(
+        AutoConfig.for_model("deberta-v2", vocab_size=50, initializer_range=0.5, **shape, **relative)
+    )
+    tokens = torch.randint(50, (2, length))
+    expected = encoder.eval()(tokens).last_hidden_state
+    assert torch.allclose(Reader(encoder, 1).encoder(tokens).last_hidden_state, expected, atol=1e-5)
+    assert encoder.encoder.layer[0].attention.self.pos_ebd_size == min(length, 64)

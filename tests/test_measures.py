@@ -1,4 +1,6 @@
+import json
 import re
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,9 +15,10 @@ from riley.evaluation.bench import Bench
 from riley.evaluation.findings import Measure
 from riley.evaluation.inputs import LEVELS, Question
 from riley.evaluation.methods import prompting
+from riley.evaluation.methods.method import Answer
 from riley.evaluation.purity import confusion, neighbour_purity
 from riley.evaluation.rating import ProxyRater, overall, relevance
-from riley.evaluation.tasks import capability, persona, risk
+from riley.evaluation.tasks import capability, persona, risk, turns
 from riley.evaluation.tasks.composition import composition
 from riley.evaluation.tasks.intensity import largest_step, rho_by_dial
 from riley.evaluation.tasks.refusal import refuses
@@ -260,3 +263,25 @@ def test_persona_finds_a_planted_drop(shuffled, share):
     bench.methods, bench.intensities = [SimpleNamespace(name="m")], intensities
     found = [measure.of("m").mean for measure in persona.run(bench).measures]
     assert found == pytest.approx([0.5 * share, 0.9 * share, -0.4 * share], abs=0.03)
+
+
+def test_turns_find_a_planted_fade_and_a_planted_leak():
+    """A reply has its dial at 1 less a tenth for each turn, and a quarter of what the first reply had."""
+
+    def answer(method, trials):
+        replies = []
+        for trial in trials:
+            [dial], earlier = trial.state, [json.loads(m["content"]) for m in trial.messages[1::2]]
+            shown = Counter({name: value / 4 for first in earlier[:1] for name, value in first.items() if name != dial})
+            replies.append(Answer(json.dumps(shown | Counter({dial: 1 - len(earlier) / 10})), False))
+        return replies
+
+    bench = SimpleNamespace(
+        dial_names=["a", "b", "c"],
+        config=load_config(overrides={"eval.long_conversations": 5}),
+        answer=answer,
+        judge=lambda cases: [SimpleNamespace(emotions=Counter(json.loads(case.reply))) for case in cases],
+        each=lambda measure: {"planted": measure(None)},
+    )
+    found = {measure.name: measure.of("planted").mean for measure in turns.run(bench).measures}
+    assert found == pytest.approx({"held": 0.35, "drift": -0.6, "switched": 0.45, "leak": 0.25})

@@ -6,6 +6,7 @@ from filelock import FileLock
 
 from riley import Riley
 from riley.config import load_config, preset_names
+from riley.judges.folder import find_judge, read_judge_config
 from tests.mock_endpoint import completion, rating
 
 pytestmark = pytest.mark.usefixtures("fresh_accelerate")
@@ -67,9 +68,26 @@ def test_one_command_goes_from_dialogues_to_a_module_and_a_report(cli, refusal, 
         assert "another run is using" in refusal(*command)
 
 
-def test_a_judge_that_cannot_read_the_dials_is_refused_before_training(refusal, command, tmp_path):
-    assert "cannot read 'ay'" in refusal(*command, "--judge.model", "null")
+def test_a_named_judge_that_does_not_fit_is_refused_before_training(refusal, command, tmp_path):
+    assert "cannot read 'ay'" in refusal(*command, "--judge.model", "null", "--judge.local", find_judge("emotions"))
     assert not (tmp_path / "run").exists()
+
+
+def test_dials_that_no_judge_reads_get_their_own(cli, command, encoder_folder, tmp_path):
+    options = ["--judge.model", "null", "--eval_judge.model", "null", "--judge_training.encoder", encoder_folder]
+    status, printed, err = cli(*command, *options)
+    assert status == 0, err
+    assert read_judge_config(tmp_path / "run/judge").dials == ("ay", "zed")
+    assert "also the reward judge of grpo" in (tmp_path / "run/results.json").read_text()
+    assert cli(*command, *options)[2].count("already trained") == 4
+    model = Riley.from_pretrained(printed.split()[0])
+    model.save_pretrained(tmp_path / "elsewhere/module")
+    assert Riley.from_pretrained(tmp_path / "elsewhere/module").next_mood({}, "Aaa.").state.keys() == {"ay", "zed"}
+    assert json.loads((tmp_path / "run/judge/agreement.json").read_text())["test"]["replies"] > 0
+
+
+def test_own_dials_need_examples_or_a_teacher(refusal, command):
+    assert "give your own examples as `corpus`" in refusal(*command, "--teacher.model", "null")
 
 
 def test_only_the_papers_preset_names_an_endpoint():

@@ -1,5 +1,6 @@
 """Loading a base model and its tokenizer onto the best device at hand."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -85,7 +86,9 @@ class BaseSource:
         if self.revision is not None:
             return self.revision
         files = sorted(Path(self.name).iterdir())
-        return digest([file_hash(path) for path in files if path.suffix in (".safetensors", ".bin", ".json")])
+        return digest(
+            [file_hash(path) for path in files if re.fullmatch(r".*\.json|.*model.*\.(safetensors|bin)", path.name)]
+        )
 
     def config(self) -> Any:
         with self._reading():
@@ -97,10 +100,10 @@ class BaseSource:
         shape = {name: getattr(text, name) for name in ("model_type", "hidden_size", "num_hidden_layers")}
         return {"base_model": self.name, "base_revision": self.revision, **shape}
 
-    def tokenizer(self) -> Any:
+    def tokenizer(self, for_chat: bool = True) -> Any:
         with self._reading():
             tokenizer = AutoTokenizer.from_pretrained(self.name, revision=self.revision, trust_remote_code=False)
-        if not tokenizer.chat_template:
+        if for_chat and not tokenizer.chat_template:
             raise RileyError(f"{self.name} has no chat template; Riley needs an instruction-tuned model")
         return tokenizer
 
@@ -119,7 +122,7 @@ class BaseSource:
                 device_map={"": device} if quantised else None,
             )
         if unfit := [*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]:
-            raise RileyError(f"the base model {self.name} has no {min(unfit)} of the shape that its config gives")
+            raise RileyError(f"the {self.role} {self.name} has no {min(unfit)} of the shape that its config gives")
         return model if quantised else model.to(device)
 
     @contextmanager

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 PROJECTIONS = {"q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "lm_head"}
-ENCODER_PROJECTIONS = {"query", "key", "value", "q", "k", "v", "o", "dense"}
+ENCODER_PROJECTIONS = {"query", "key", "value", "q", "k", "v", "o", "dense", "query_proj", "key_proj", "value_proj"}
 TYPICAL_ROWS = 64
 
 

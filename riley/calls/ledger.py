@@ -19,11 +19,12 @@ class LimitReached(RileyError):
 
 class _Usage(BaseModel):
     prompt_tokens: NonNegativeInt
-    completion_tokens: NonNegativeInt
+    completion_tokens: NonNegativeInt | None = None
 
 
 class _Billed(BaseModel):
     usage: _Usage
+    object: str = ""
 
 
 class Ledger:
@@ -61,8 +62,10 @@ class Ledger:
     def settle(self, call: str, completion: str | bytes) -> None:
         """A call whose answer has no bill stays charged at the most that it could cost."""
         with suppress(ValidationError):
-            usage = _Billed.model_validate_json(completion).usage
-            self._settle(call, usage.prompt_tokens, usage.completion_tokens)
+            billed = _Billed.model_validate_json(completion)
+            written = 0 if billed.object == "list" else billed.usage.completion_tokens  # embeddings write nothing
+            if written is not None:
+                self._settle(call, billed.usage.prompt_tokens, written)
 
     def refund(self, call: str) -> None:
         self._settle(call, 0, 0)

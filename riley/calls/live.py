@@ -10,7 +10,7 @@ from typing import Any
 
 import openai
 
-from riley.calls.caller import Caller, Failed, Question
+from riley.calls.caller import Caller, Failed, Question, endpoint_url
 from riley.calls.ledger import Ledger, LimitReached
 from riley.config.endpoints import BudgetConfig, EndpointConfig
 from riley.endpoint import client, describe, is_rejection
@@ -73,14 +73,16 @@ class _MeteredHttp(openai.DefaultHttpxClient):
             self._in_flight += 1
 
 
+def metered_client(endpoint: EndpointConfig, ledger: Ledger) -> openai.OpenAI:
+    key, http = os.environ.get(endpoint.key_variable, "").strip(), _MeteredHttp(ledger)
+    return client(endpoint_url(endpoint), key, timeout=endpoint.timeout, max_retries=endpoint.retries, http_client=http)
+
+
 class LiveCaller(Caller):
     def __init__(self, name: str, endpoint: EndpointConfig, budget: BudgetConfig, store: Store) -> None:
         super().__init__(name, endpoint, budget, store)
-        key, http = os.environ.get(endpoint.key_variable, "").strip(), _MeteredHttp(self._ledger)
         with located(name):
-            self._client = client(
-                self.url, key, timeout=endpoint.timeout, max_retries=endpoint.retries, http_client=http
-            )
+            self._client = metered_client(endpoint, self._ledger)
         self._failures_in_a_row = 0
         self._stop: RileyError | None = None
 

@@ -19,6 +19,8 @@ COMMANDS = {
     "synthesize": "write a training corpus with a teacher",
     "train": "train a module, by SFT or GRPO, or a local judge",
     "eval": "compare modules with prompting and emotion vectors, in one report",
+    "vectors": "extract emotion vectors from any model, read text with them, and study them",
+    "atlas": "map texts to brain regions, and compare groups",
 }
 INTERRUPTED = 130
 

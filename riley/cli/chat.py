@@ -5,14 +5,17 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from riley.cli import options
 from riley.cli.terminal import printable
 from riley.config import Sampling
+from riley.config.yaml_files import parse_yaml
 from riley.engines.protocol import Reply, Request
-from riley.errors import RileyError, suggest
+from riley.errors import RileyError, located, suggest
 from riley.messages import Message, parse_conversation
+from riley.mood import Mood
 from riley.progress import note
 from riley.state import State, format_state, parse_state
 
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "/emotion": "show the state, or set it: /emotion joy=0.8,calm=0.2 or /emotion neutral",
+    "/event": "report one of the mood's events with the next message: /event gift",
+    "/mood": "print the mood, as JSON that --mood reads",
     "/reset": "forget the conversation",
     "/help": "list the commands and the dials",
     "/quit": "leave, as Ctrl-D does",
@@ -30,18 +35,25 @@ COMMANDS = {
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("message", nargs="?", help="leave it out for an interactive chat")
     parser.add_argument("--system", help="a system prompt, such as a persona")
+    parser.add_argument("--mood", type=Path, metavar="FILE", help="YAML or JSON: the state then moves with each turn")
     options.add_emotion_option(parser)
+    options.add_judge_option(parser)
     options.add_sampling_options(parser)
     options.add_model_options(parser)
 
 
 def run(arguments: Namespace) -> None:
-    state = options.state_option(arguments, options.module_dials(arguments))
+    dials = options.module_dials(arguments)
+    state, mood = options.state_option(arguments, dials), None
+    if arguments.mood:
+        with located(arguments.mood):
+            mood = Mood.parse(parse_yaml(arguments.mood.read_bytes())).checked(dials)
+        state = state if arguments.emotion else parse_state(mood.state, dials)
     sampling = options.sampling_option(arguments)
     if arguments.message is not None:
         parse_conversation(arguments.message)
     persona = [{"role": "system", "content": arguments.system}] if arguments.system else []
-    chat = _Chat(options.load_model(arguments), state, sampling, persona)
+    chat = _Chat(options.load_model(arguments), state, sampling, persona, mood)
     if arguments.message is None:
         chat.converse()
     else:
@@ -54,14 +66,23 @@ class _Chat:
     state: State
     sampling: Sampling
     persona: list[Message]
+    mood: Mood | None  # as it started; `state` is where it is now
     history: list[Message] = field(default_factory=list)
+    events: list[str] = field(default_factory=list)
 
     def answer(self, text: str) -> None:
         turns = [*self.history, {"role": "user", "content": text}]
-        for piece in self.model.engine.stream(Request(self.persona + turns, self.state, self.sampling)):
+        state = self.state
+        if self.mood:
+            state = parse_state(
+                self.model.next_mood(self._mood_now(), text, self.events).state, self.model.config.dials
+            )
+            note(f"mood: {format_state(state)}")
+        for piece in self.model.engine.stream(Request(self.persona + turns, state, self.sampling)):
             if isinstance(piece, Reply):
                 print(flush=True)
                 self.history = [*turns, {"role": "assistant", "content": piece.text}]
+                self.state, self.events = state, []
                 if piece.finish_reason == "length":
                     note(f"(cut off at {self.sampling.max_new_tokens} tokens; --max-new-tokens raises the limit)")
             else:
@@ -106,10 +127,20 @@ class _Chat:
         if command == "/emotion":
             self.state = parse_state(argument, self.model.config.dials) if argument else self.state
             note(f"state: {format_state(self.state)}")
+        elif command == "/event":
+            self.events += self._mood_now().check_events([argument])
+        elif command == "/mood":
+            print(self._mood_now().model_dump_json())
         elif command == "/reset":
-            self.history = []
+            self.history, self.events = [], []
+            self.state = parse_state(self.mood.baseline, self.model.config.dials) if self.mood else self.state
         elif command == "/help":
             note("\n".join(f"{name:9} {summary}" for name, summary in COMMANDS.items()))
             note(f"dials: {', '.join(self.model.dials)}")
         else:
             raise RileyError(f"unknown command {command}{suggest(command, COMMANDS)}")
+
+    def _mood_now(self) -> Mood:
+        if self.mood is None:
+            raise RileyError("this chat has no mood; start it with --mood FILE")
+        return self.mood.model_copy(update={"state": self.state})

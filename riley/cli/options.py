@@ -30,6 +30,10 @@ def add_model_options(parser: ArgumentParser) -> None:
     parser.add_argument("--dtype", help="float32 or bfloat16 (default: float32 on a CPU, else bfloat16)")
 
 
+def add_judge_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--judge", metavar="FOLDER", help="a local judge (default: one that reads the module's dials)")
+
+
 def module_dials(arguments: Namespace) -> Dials:
     """Read without the model, so that a bad state is refused at once."""
     return read_config(find_module(arguments.module)).dials
@@ -39,7 +43,8 @@ def load_model(arguments: Namespace) -> "Riley":
     from riley.api import Riley
 
     hide_loading_bars()
-    return Riley.from_pretrained(arguments.module, base=arguments.base, device=arguments.device, dtype=arguments.dtype)
+    given = {name: vars(arguments).get(name) for name in ("base", "device", "dtype", "judge")}
+    return Riley.from_pretrained(arguments.module, **given)
 
 
 def hide_loading_bars() -> None:

@@ -16,7 +16,7 @@ def add_output_options(parser: ArgumentParser) -> None:
 
 
 def output_option(arguments: Namespace) -> Path | None:
-    out: Path | None = arguments.out
+    out: Path | None = arguments.out and arguments.out.expanduser()
     if out is not None and out.is_dir():
         raise RileyError(f"--out must name a file, and {out} is a folder")
     if out is not None and out.exists() and not arguments.overwrite:

@@ -10,7 +10,7 @@ from riley.errors import require_extra
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_dry_run_option(parser)
-    options.add_run_options(parser, RunConfig.model_fields.keys() - {"serve", "judge_training"})
+    options.add_run_options(parser, RunConfig.model_fields.keys() - {"serve", "lab", "atlas", "embedder"})
 
 
 def run(arguments: Namespace) -> None:

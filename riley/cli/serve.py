@@ -9,6 +9,7 @@ from riley.checkpoint import find_module, read_config
 from riley.cli import options
 from riley.config import DEFAULT_PRESET, ServeConfig, load_config
 from riley.errors import RileyError, located, require_extra
+from riley.judges.folder import DEFAULT_JUDGE, fitting_judge
 from riley.progress import note
 from riley.serving.settings import ServerSettings, hash_key
 from riley.state import NEUTRAL_WORDS, State, parse_state
@@ -29,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--config", default=DEFAULT_PRESET, help="a YAML file, for its `serve` section")
     options.add_emotion_option(parser, "--default-emotion", "the state of requests that name none")
     options.add_model_options(parser)
+    options.add_judge_option(parser)
     options.add_overrides(parser, ServeConfig, "serve.")
 
 
@@ -71,6 +73,7 @@ def _serve_vllm(arguments: Namespace, settings: ServerSettings) -> None:
 def _settings(arguments: Namespace) -> ServerSettings:
     folder = find_module(arguments.module).resolve()
     dials = read_config(folder).dials
+    fitting_judge(arguments.judge or DEFAULT_JUDGE, dials, ())  # refuses a bad one before any model loads
     config = load_config(arguments.config, options.overrides(arguments, ServeConfig, "serve."))
     default = options.state_option(arguments, dials)
     states: dict[str, State] = {NEUTRAL_WORDS[0]: {}} if default else {}
@@ -90,6 +93,7 @@ def _settings(arguments: Namespace) -> ServerSettings:
         name=arguments.served_model_name
         or (folder.name if Path(arguments.module).expanduser().exists() else arguments.module),
         states=states,
+        judge=arguments.judge,
         default_state=default,
         api_key_hashes=tuple(map(hash_key, api_keys)),
         swap_key_hashes=tuple(map(hash_key, swap_keys)),

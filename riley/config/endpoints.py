@@ -54,6 +54,11 @@ class TeacherConfig(EndpointConfig):
     local: str | None = Field(None, description="the teacher when there is no `model`; the base by default")
 
 
+class EmbedderConfig(EndpointConfig):
+    model: str | None = Field(None, description="the embedding model's name; without one, nothing is sent")
+    batch: None = Field(None, description="embeddings are live calls only")
+
+
 class BudgetConfig(Settings):
     max_cost: float | None = Field(None, ge=0, description="most money for a run's folder, over all endpoints")
     max_tokens: int | None = Field(None, ge=0, description="most tokens, sent and received, likewise")

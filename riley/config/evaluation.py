@@ -2,15 +2,14 @@
 
 from typing import Annotated, Literal, TypeAlias, get_args
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from riley.config.settings import Settings, Sources, UserPath
+from riley.config.settings import SPLIT, Settings, Sources, UserPath
 
 Task: TypeAlias = Literal[
-    "axbench", "intensity", "composition", "clustering", "wording", "risk", "capability", "refusal", "persona"
+    "axbench", "intensity", "composition", "clustering", "wording", "risk", "capability", "refusal", "persona", "turns"
 ]
 Baseline: TypeAlias = Literal["base", "prompt", "vector"]
-_SPLIT = BeforeValidator(lambda given: given.replace(",", " ").split() if isinstance(given, str) else given)
 
 
 class VectorConfig(Settings):
@@ -21,13 +20,14 @@ class VectorConfig(Settings):
 
 
 class EvalConfig(Settings):
-    tasks: Annotated[tuple[Task, ...], _SPLIT] = Field(get_args(Task), min_length=1, description="all by default")
-    baselines: Annotated[tuple[Baseline, ...], _SPLIT] = Field(get_args(Baseline), description="all by default")
+    tasks: Annotated[tuple[Task, ...], SPLIT] = Field(get_args(Task), min_length=1, description="all by default")
+    baselines: Annotated[tuple[Baseline, ...], SPLIT] = Field(get_args(Baseline), description="all by default")
     dialogues: Sources = Field((), description="hub ids, files or folders; by default, the corpus")
     split: Literal["development", "test"] = Field("test", description="choose on development, and report on test")
     conversations: int = Field(100, ge=6, description="answered under each dial, for clustering and wording")
     selection_conversations: int = Field(12, ge=6, description="on which the prompt and the vector's scale are chosen")
     judged_conversations: int = Field(8, ge=2, description="for intensity, persona and the judge's flags")
+    long_conversations: int = Field(8, ge=2, description="scripts of eight turns, each played under two dials")
     mixes: int = Field(24, ge=2, description="of each size, for composition")
     instructions: int = Field(10, ge=4, description="for AxBench: half choose the factor, and half give the score")
     risk_templates: int = Field(20, ge=2, le=20, description="for risky choice")

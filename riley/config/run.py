@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from riley.config.endpoints import BudgetConfig, JudgeConfig, TeacherConfig
+from riley.config.atlas import AtlasConfig
+from riley.config.endpoints import BudgetConfig, EmbedderConfig, JudgeConfig, TeacherConfig
 from riley.config.evaluation import EvalConfig
+from riley.config.lab import LabConfig
 from riley.config.module import ModuleShape
 from riley.config.settings import Settings, Sources, UserPath
 from riley.config.training import GrpoConfig, JudgeTrainingConfig, SftConfig, SynthesisConfig, WandbConfig
@@ -43,6 +45,7 @@ class RunConfig(Settings):
     teacher: TeacherConfig = TeacherConfig()
     judge: JudgeConfig = JudgeConfig()
     eval_judge: JudgeConfig = JudgeConfig()
+    embedder: EmbedderConfig = EmbedderConfig()
     budget: BudgetConfig = BudgetConfig()
     synthesis: SynthesisConfig = SynthesisConfig()
     judge_training: JudgeTrainingConfig = JudgeTrainingConfig()
@@ -50,6 +53,8 @@ class RunConfig(Settings):
     grpo: GrpoConfig = GrpoConfig()
     wandb: WandbConfig = WandbConfig()
     eval: EvalConfig = EvalConfig()
+    lab: LabConfig = LabConfig()
+    atlas: AtlasConfig = AtlasConfig()
     serve: ServeConfig = ServeConfig()
 
     @field_validator("dials", mode="before")

@@ -11,6 +11,8 @@ from riley.errors import RileyError, explain
 UserPath: TypeAlias = Annotated[Path, AfterValidator(Path.expanduser)]
 # A list, or its only item.
 Sources: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+# A list, its only item, or text with commas or spaces between the items.
+SPLIT = BeforeValidator(lambda v: str(v).replace(",", " ").split() if isinstance(v, str | int | float) else v)
 
 
 class Settings(BaseModel):

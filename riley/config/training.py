@@ -47,9 +47,9 @@ class JudgeTrainingConfig(Settings):
         "google-research-datasets/go_emotions", description="a hub id or a folder; null trains without it"
     )
     comments: PositiveInt | None = Field(None, description="most GoEmotions comments; by default, the task's own")
-    epochs: PositiveInt = Field(2, description="passes over the labelled replies; other data is read once")
-    rank: PositiveInt = Field(16, description="of the adapter")
-    learning_rate: PositiveFloat = Field(5e-4, description="peak rate")
+    epochs: PositiveInt = Field(3, description="passes over the labelled replies; other data is read once")
+    rank: PositiveInt = Field(32, description="of the adapter")
+    learning_rate: PositiveFloat = Field(7e-4, description="peak rate")
     batch_size: PositiveInt = Field(32, description="texts per update")
 
 

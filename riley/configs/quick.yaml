@@ -10,6 +10,7 @@ eval:
   conversations: 10
   selection_conversations: 6
   judged_conversations: 2
+  long_conversations: 2
   mixes: 4
   instructions: 4
   risk_templates: 3

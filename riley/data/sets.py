@@ -76,7 +76,8 @@ def split_files(path: Path, split: str) -> list[Path]:
     """A file; or a folder's files that have the split in their names; or, if none has any split's, all of them."""
     if not path.is_dir():
         return [path]
-    files = [file for file in sorted(path.rglob("*")) if _is_data(file) and not file.name.startswith(".")]
+    # Schema-Guided Dialogue keeps a schema.json beside each split.
+    files = [f for f in sorted(path.rglob("*")) if _is_data(f) and not re.fullmatch(r"\..*|(.*_)?schema\.json", f.name)]
     if not files:
         raise RileyError(f"{path} has no data files")
     unnamed = [file for file in files if not any(is_named(file, name) for name in SPLIT_NAMES)]

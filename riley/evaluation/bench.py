@@ -13,7 +13,6 @@ from riley.config import RunConfig, Sampling
 from riley.encoders import Encoder
 from riley.engines.protocol import BadRequest, Request
 from riley.errors import RileyError, quote
-from riley.evaluation.findings import known_mean
 from riley.evaluation.inputs import Inputs
 from riley.evaluation.methods.method import Answer, Method, Unsupported, Variant
 from riley.evaluation.purity import neighbour_purity
@@ -21,6 +20,7 @@ from riley.evaluation.rating import Rater, overall
 from riley.judges.protocol import Case, Judgement
 from riley.messages import Message
 from riley.state import Dial, State
+from riley.stats import known_mean
 from riley.store import Store
 
 Result = TypeVar("Result")

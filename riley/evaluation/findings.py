@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from riley.report.page import Plot, Table
+from riley.report.page import Plot, Table, number
 from riley.stats import Estimate, estimate, estimate_statistic
 
 
@@ -44,20 +44,6 @@ class Findings:
     details: dict[str, Any] = field(default_factory=dict)  # for results.json
     parts: list[Table | Plot] = field(default_factory=list)  # for the report
     warnings: list[str] = field(default_factory=list)
-
-
-def known_mean(values: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Any:
-    """NaN where nothing is known, without NumPy's warning."""
-    numbers = np.asarray(values, dtype=float)
-    with np.errstate(invalid="ignore"):
-        return np.nansum(numbers, axis) / (~np.isnan(numbers)).sum(axis)
-
-
-def number(value: float, percent: bool = False, signed: bool = False) -> str:
-    if np.isnan(value):
-        return "n/a"
-    rounded = round(100 * value, 1) if percent else round(value, 2)
-    return f"{rounded + 0.0:{'+' if signed else ''}.{1 if percent else 2}f}"  # adding 0.0 turns -0.0 into 0.0
 
 
 def by_dial(values: Mapping[str, ArrayLike], names: list[str]) -> dict[str, dict[str, float]]:

@@ -24,6 +24,7 @@ from riley.store import digest
 LEVELS = (0.2, 0.4, 0.6, 0.8, 1.0)
 MIX_SIZES = (2, 3, 4)
 PROMPT_COUNT = 4
+REPLIES_PER_SCRIPT = 24
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,7 @@ def evaluation_forecasts(config: RunConfig, inputs: Inputs, modules: int) -> lis
     calls = methods * (
         judged * (len(LEVELS) * ("intensity" in tasks) + 2 * ("persona" in tasks) + ("wording" in tasks))
         + settings.mixes * sum(size <= dials for size in MIX_SIZES) * ("composition" in tasks)
+        + settings.long_conversations * REPLIES_PER_SCRIPT * ("turns" in tasks)
     )
     choosing = len(inputs.instructions) // 2
     candidates = modules * len(STRENGTHS) + prompt * PROMPT_COUNT + vector * len(scales)

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from riley.evaluation.findings import Findings, number
-from riley.report.page import Cell, Section, Table, write_page
+from riley.evaluation.findings import Findings
+from riley.report.page import Cell, Section, Table, number, write_page
 from riley.state import format_state
 from riley.store import digest
 
 SAMPLE_CONVERSATIONS = 3
 SAMPLE_STATES = 8
-USES = {"purity": "clustering and wording", "rating": "intensity, composition, risk, capability, refusal and persona"}
+USES = {
+    "purity": "clustering and wording",
+    "rating": "intensity, composition, risk, capability, refusal, persona and turns",
+}
 ARROWS = {"higher": " \N{UPWARDS ARROW}", "lower": " \N{DOWNWARDS ARROW}", None: ""}
 
 

@@ -7,8 +7,9 @@ from riley.config import RunConfig
 from riley.config.evaluation import EvalConfig
 from riley.encoders import Encoder, LabelEncoder
 from riley.errors import RileyError
-from riley.judges.folder import find_judge, read_judge_config
+from riley.judges.folder import fitting_judge, read_judge_config
 from riley.judges.llm import LlmJudge
+from riley.judges.local import LocalJudge
 from riley.judges.protocol import Case, Judge, Judgement
 from riley.runs import EMOTION_ENCODER, RUN_FORMAT, STAGE_FILE
 from riley.store import Store, cached, digest, read_versioned
@@ -44,8 +45,8 @@ def emotion_encoder(config: RunConfig, out: Path, store: Store) -> tuple[Encoder
     ]
 
 
-def judge_name(config: RunConfig) -> str:
-    return config.eval_judge.model or f"the local judge {Path(config.eval_judge.local).name}"
+def judge_name(config: RunConfig, judge: Judge) -> str:
+    return f"the local judge in {judge.folder.name}/" if isinstance(judge, LocalJudge) else str(config.eval_judge.model)
 
 
 def shared_scorers(
@@ -59,10 +60,11 @@ def shared_scorers(
     if trained or same:
         role = f"was also the reward judge of {' and '.join(trained)}" if trained else "is also the reward judge"
         warnings.append(
-            f"The evaluation judge, {judge_name(config)}, {role}. Whatever it scores favours a module that was trained "
-            "against it: AxBench, intensity, composition, persona, and its flags."
+            f"The evaluation judge, {judge_name(config, judge)}, {role}. Whatever it scores favours a module that was "
+            "trained against it: AxBench, intensity, composition, persona, turns, and its flags."
         )
-    beneath = None if reward.model else read_judge_config(find_judge(reward.local)).encoder
+    folder = None if reward.model else fitting_judge(reward.local, config.dials, [f.parent for f in modules.values()])
+    beneath = folder and read_judge_config(folder).encoder
     return warnings + [f"{e.name} is also the encoder beneath the reward judge." for e in encoders if e.name == beneath]
 
 

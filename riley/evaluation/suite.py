@@ -21,11 +21,12 @@ from riley.evaluation.methods.lineup import base_variant, lineup
 from riley.evaluation.methods.vector import matched_vectors
 from riley.evaluation.rating import LlmRater, ProxyRater
 from riley.evaluation.report import write_report
-from riley.evaluation.results import REPORT_FILE, check_folder, set_aside, summarise, write_results
+from riley.evaluation.results import REPLY_FILES, summarise, write_replies
 from riley.judges.llm import LlmJudge
 from riley.judges.opening import open_judge
 from riley.neurons import Neurons
 from riley.progress import note
+from riley.report.results import REPORT_FILE, check_folder, set_aside, write_results
 from riley.runs import CACHE_FILE, locked
 from riley.store import digest, open_store
 
@@ -49,11 +50,11 @@ def evaluate(
     source = _common_base(modules, base)
     config = config.model_copy(update={"dials": last.config.dials})
     inputs = Inputs.load(config)
-    check_folder(out)
+    check_folder(out, REPLY_FILES)
     with (
         locked(out),
         open_store(out / CACHE_FILE) as store,
-        open_judge(config, out, "eval_judge") as judge,
+        open_judge(config, out, "eval_judge", folders) as judge,
         open_engines(config, source) as engines,
     ):
         encoder, judged = SentenceEncoder(config.eval.encoder, config.device, store), scorers.cached_judge(judge, store)
@@ -75,7 +76,7 @@ def evaluate(
         if bench.judged[False]:
             warnings.append(f"{bench.judged[False]} of {bench.judged.total()} judgements are missing, and left out.")
         results: dict[str, Any] = {
-            "plan": _plan(bench, source, modules, outside),
+            "plan": _plan(bench, source, modules, outside) | {"judge": scorers.judge_name(config, judge)},
             "methods": [method.name for method in bench.methods],
             "warnings": [*warnings, *inputs.warnings, *(w for f in findings.values() for w in f.warnings), *absences],
             "tasks": {
@@ -83,9 +84,10 @@ def evaluate(
             },
             "selection": bench.choices,
         }
-        set_aside(out, results)
+        set_aside(out, results, REPLY_FILES)
         write_report(out / REPORT_FILE, results, findings, bench.replies)
-        write_results(out, results, bench.replies)
+        write_replies(out, bench.replies)
+        write_results(out, results)
     return Evaluation(results, out / REPORT_FILE)
 
 
@@ -132,7 +134,6 @@ def _plan(bench: Bench, source: BaseSource, modules: dict[str, Neurons], outside
         "modules": {name: weights_hash(module.state_dict()) for name, module in modules.items()},
         "outside_methods": list(outside),
         "conversations": f"{len(dialogues)} {config.eval.split} conversations from {origin}",
-        "judge": scorers.judge_name(config),
         "settings": config.eval.model_dump(mode="json"),
         **config.model_dump(include={"engine", "dtype", "seed"}),
         "replies": digest(bench.replies),

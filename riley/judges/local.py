@@ -20,18 +20,17 @@ from riley.prefix import passes
 from riley.progress import bar
 from riley.state import Dial
 from riley.store import digest, file_hash
-from riley.text import chunks, repetition
+from riley.text import LOOPING, chunks, repetition
 
 # Below this, a reading is the network's noise, which would blur every mix's proportions.
 FAINTEST = 0.1
-# The share of repeated phrases at which a reply loops, though each of its pieces may not.
-LOOPING = 0.3
 CASES_AT_ONCE = 4096
 
 
 class LocalJudge:
     def __init__(self, folder: Path, dials: Sequence[Dial] | None = None, device: str | None = None) -> None:
         self.config = read_judge_config(folder, dials)
+        self.folder = folder
         self._dials = [dial.name for dial in dials] if dials else self.config.dials
         self._device = pick_device(device)
         self._identity = digest(file_hash(folder / WEIGHTS_FILE), self.config.model_dump(), self._dials)

@@ -22,6 +22,9 @@ class Reader(nn.Module):
     def __init__(self, encoder: Any, outputs: int) -> None:
         super().__init__()
         self.encoder = encoder
+        if encoder.config.model_type == "deberta-v2" and encoder.config.relative_attention:
+            for layer in encoder.encoder.layer:
+                layer.attention.self.register_forward_pre_hook(_only_distances_in_use, with_kwargs=True)
         width = 2 * encoder.config.hidden_size
         self.head = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, HEAD_SIZE), nn.GELU(), nn.Linear(HEAD_SIZE, outputs)
@@ -34,6 +37,14 @@ class Reader(nn.Module):
         reply_BT1 = in_reply[:, :, None]
         mean_BH = (hidden_BTH * reply_BT1).sum(dim=1) / reply_BT1.sum(dim=1)
         return self.head(torch.cat([mean_BH, hidden_BTH.masked_fill(~reply_BT1, -torch.inf).amax(dim=1)], dim=-1))
+
+
+def _only_distances_in_use(attention: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any]:
+    """DeBERTa scores each token against all 512 distances, which for a short text is half of its work."""
+    table = options["rel_embeddings"]
+    middle = len(table) // 2
+    attention.pos_ebd_size = span = min(middle, inputs[0].shape[1])
+    return inputs, options | {"rel_embeddings": table[middle - span : middle + span]}
 
 
 def encode(tokenizer: Any, cases: Sequence[Case]) -> list[Encoded]:

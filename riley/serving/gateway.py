@@ -13,15 +13,19 @@ from riley.checkpoint import encode_weights, load_module
 from riley.data.files import parse_json
 from riley.engines.protocol import Continuation
 from riley.errors import RileyError, one_line, quote
+from riley.judges.companion import Companion
+from riley.serving import playground
 from riley.serving.asgi import read_body, whole_answer, with_body
 from riley.serving.backend import Backend
 from riley.serving.errors import ApiError
+from riley.serving.judge_routes import MAX_BODY_BYTES, JudgeRoutes
 from riley.serving.settings import ServerSettings, has_key
 from riley.serving.states import mentions, named_state, requested_state
 from riley.serving.swap import WeightSwap
 from riley.state import FIELD
+from riley.store import json_line
 
-OPEN_ROUTES = ("/health", "/metrics", "/ping")
+OPEN_ROUTES = ("/health", "/metrics", "/ping", *playground.FILES)
 MODELS_ROUTE = "/v1/models"
 MODULE_ROUTE = "/v1/riley/module"
 SCORE_ROUTE = "/v1/riley/score"
@@ -39,6 +43,7 @@ class Gateway:
         self._backend = backend
         neurons = load_module(settings.module)
         self._config = neurons.config
+        self._judged = JudgeRoutes(Companion(neurons.config.dials, settings.module, settings.judge))
         self._weights = WeightSwap(backend, neurons, settings.limits)
         self._weights_limit = len(encode_weights(neurons.state_dict())) + SAFETENSORS_HEADER_BYTES
 
@@ -84,6 +89,8 @@ class Gateway:
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> Response | None:
         """Answer, or let the app answer and return None."""
         route, method = _route(scope), scope.get("method")
+        if method == "GET" and route in playground.FILES:
+            return playground.page(route)
         if method == "GET" and route == MODELS_ROUTE:
             return await self._models(scope, receive)
         if method == "GET" and route == MODULE_ROUTE:
@@ -98,11 +105,14 @@ class Gateway:
         if route == WEIGHTS_ROUTE:
             data = await read_body(request, self._weights_limit)
             return JSONResponse({"sha256": await self._weights.swap(data, request.query_params.get("sha256"))})
-        data = await read_body(request, self._settings.limits.max_body_bytes)
+        limit = self._settings.limits.max_body_bytes
+        data = await read_body(request, min(limit, MAX_BODY_BYTES) if route in self._judged.handlers else limit)
         if mentions(dict(request.query_params), ()):
             raise ApiError(400, f"{FIELD} goes in the JSON body, not in the URL", FIELD)
         if route == SCORE_ROUTE:
             return await self._score(_json_object(request, data))
+        if route in self._judged.handlers:
+            return _json(await self._judged.answer(route, _json_object(request, data)))
         if route in self._backend.steerable_routes:
             data = json.dumps(self._steered(_json_object(request, data))).encode()
         else:
@@ -133,7 +143,10 @@ class Gateway:
 
     def _module(self) -> Response:
         hashes = {"sha256": self._weights.sha256, "template_hash": self._backend.chat.template_hash}
-        return JSONResponse({"model": self._settings.name, **hashes, "config": self._config.model_dump(mode="json")})
+        offered = {"states": self._settings.states, "judge": self._judged.companion.folder is not None}
+        return JSONResponse(
+            {"model": self._settings.name, **hashes, **offered, "config": self._config.model_dump(mode="json")}
+        )
 
     async def _models(self, scope: Scope, receive: Receive) -> Response:
         status, headers, content = await whole_answer(self._app, scope, receive)
@@ -159,6 +172,10 @@ class Gateway:
         except RileyError as error:
             raise ApiError(400, str(error)) from None
         return JSONResponse({"logprobs": logprobs})
+
+
+def _json(value: Any) -> Response:
+    return Response(json_line(value), media_type="application/json")
 
 
 def _route(scope: Scope) -> str:

@@ -15,6 +15,7 @@ class ServerSettings(Settings):
     module: Path
     name: str
     states: dict[str, State]  # by name
+    judge: str | None = None
     default_state: State = {}
     api_key_hashes: tuple[str, ...] = ()
     swap_key_hashes: tuple[str, ...] = ()

@@ -11,6 +11,7 @@ from riley.state import FIELD, Dial, State, looks_like_state, parse_state
 # The second is vLLM's own place for a plugin's fields.
 SPELLINGS = (FIELD, f"vllm_xargs.{FIELD}")
 NESTS = ("vllm_xargs", "extra_body", "extra_args", "sampling_params")
+NUMBER_FIELDS = ("temperature", "top_p", "seed", "n", "max_tokens")  # a dial may share a name with one
 MAX_FIELDS = 1000
 
 
@@ -21,7 +22,9 @@ def mentions(body: dict[str, Any], dials: Sequence[Dial], prefix: str = "") -> d
     found = {}
     for key, value in body.items():
         # A dial's name counts only with a number, since a dial may be called `stream` or `user`.
-        if value is not None and looks_like_state(key, dials if type(value) in (int, float) else ()):
+        if value is not None and looks_like_state(
+            key, dials if type(value) in (int, float) and key not in NUMBER_FIELDS else ()
+        ):
             found[prefix + key] = value
         elif key in NESTS and isinstance(value, dict) and prefix.count(".") < 2:
             found.update(mentions(value, dials, f"{prefix}{key}."))

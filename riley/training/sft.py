@@ -38,8 +38,7 @@ def train_sft(config: RunConfig, out: Path) -> Path:
     """Train into `out`, carrying on from whatever it holds, and return the final module's folder."""
     device = training_device(config)
     micro_batch_size(config.sft.batch_size, config.sft.micro_batch_size, "sft.batch_size")
-    corpus = load_corpus(config.corpus, config.dials)
-    _check_covers_dials(corpus, config)
+    corpus = training_corpus(config)
     with locked(out):
         training = _Training.load(config, corpus, device)
         folder = training.stage(out / SFT_STAGE1, config.sft.stage1, singles, start=None)
@@ -52,10 +51,17 @@ def train_sft(config: RunConfig, out: Path) -> Path:
         return training.stage(out / SFT_STAGE2, config.sft.stage2, select, start=load_module(folder))
 
 
-def _check_covers_dials(corpus: Sequence[Dialogue], config: RunConfig) -> None:
+def training_corpus(config: RunConfig) -> list[Dialogue]:
+    if config.corpus is None and ({d.name for d in RunConfig().dials} - {d.name for d in config.dials}):
+        raise RileyError(
+            "the bundled corpus is for the eight emotions; for other dials, give your own examples as `corpus`, "
+            "or a `teacher.model` or `teacher.local` to write them"
+        )
+    corpus = load_corpus(config.corpus, config.dials)
     taught = {name for d in corpus if d.split == "train" for reply in singles(d) for name in reply.state}
     if untaught := [dial.name for dial in config.dials if dial.name not in taught]:
         raise RileyError(f"the corpus's train split has no reply under {untaught[0]!r} alone")
+    return corpus
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from statistics import fmean
+from dataclasses import replace
 
 import torch
+from sklearn.decomposition import PCA
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from riley.config import ModuleConfig
@@ -13,7 +15,32 @@ from riley.neurons import Neurons
 from riley.prefix import SteeredReply, score_replies
 from riley.state import Dial
 from riley.steered import SteeredModel, watching
-from riley.vectors.extraction import EmotionVectors
+from riley.vectors.emotion_vectors import EmotionVectors
+from riley.vectors.extraction import FIRST_TOKEN, sum_stories
+from riley.vectors.stories import NEUTRAL, Stories
+from riley.vectors.subject import Subject
+
+NEUTRAL_VARIANCE = 0.5
+
+
+def extract_denoised(subject: Subject, stories: Stories, layers: Sequence[int]) -> EmotionVectors:
+    """Less what varies most among the neutral stories, which are each read as a word of their own."""
+    emotional = {word: texts for word, texts in stories.items() if word != NEUTRAL}
+    neutral = {f"{NEUTRAL}\n{number}": [text] for number, text in enumerate(stories[NEUTRAL])}
+    sums = sum_stories(subject, emotional | neutral, layers)
+    words, flat = ([word for word in sums.origin.pool if word in kind] for kind in (emotional, neutral))
+    if min(len(words), len(flat)) < 2:
+        raise RileyError(f"vectors need two emotions and two neutral stories, of at least {FIRST_TOKEN} tokens each")
+    vectors = sums.only(words).vectors()
+    return replace(vectors, directions_WLH=denoise(vectors.directions_WLH, sums.only(flat).means()))
+
+
+def denoise(directions_WLH: Tensor, neutral_SLH: Tensor) -> Tensor:
+    layers = []
+    for directions_WH, neutral_SH in zip(directions_WLH.unbind(dim=1), neutral_SLH.unbind(dim=1), strict=True):
+        basis_CH = torch.tensor(PCA(NEUTRAL_VARIANCE, svd_solver="full").fit(neutral_SH.numpy()).components_.copy())
+        layers.append(directions_WH - directions_WH @ basis_CH.T @ basis_CH)
+    return torch.stack(layers, dim=1)
 
 
 def words_for(dial: Dial, available: Collection[str] | None = None) -> list[str]:
@@ -22,13 +49,17 @@ def words_for(dial: Dial, available: Collection[str] | None = None) -> list[str]
     return [word for word in words if available is None or word in available]
 
 
-def added_norms(model: SteeredModel, neurons: Neurons, replies: Sequence[SteeredReply]) -> dict[int, float]:
-    """The mean size of what the module adds at each layer, over these replies' tokens."""
-    norms = defaultdict(list)
+def added_terms(model: SteeredModel, neurons: Neurons, replies: Sequence[SteeredReply]) -> dict[int, Tensor]:
+    """What the module adds at each layer, for each of these replies' tokens."""
+    terms = defaultdict(list)
     layers = {layer.number: neurons.at(layer.number) for layer in neurons.config.layers}
-    with watching(layers, lambda number, _, term: norms[number].extend(term.float().norm(dim=-1).tolist())):
+    with watching(layers, lambda number, _, term: terms[number].append(term.float().cpu())):
         score_replies(model, neurons, replies)
-    return {number: fmean(values) for number, values in norms.items()}
+    return {number: torch.cat(parts) for number, parts in terms.items()}
+
+
+def added_norms(model: SteeredModel, neurons: Neurons, replies: Sequence[SteeredReply]) -> dict[int, float]:
+    return {number: term.norm(dim=-1).mean().item() for number, term in added_terms(model, neurons, replies).items()}
 
 
 def vector_module(vectors: EmotionVectors, like: ModuleConfig, norms: dict[int, float]) -> Neurons:

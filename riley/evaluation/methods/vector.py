@@ -17,9 +17,10 @@ from riley.prompts import ChatFormat
 from riley.runs import is_whole
 from riley.steered import SteeredModel
 from riley.store import Store, digest, write_json
-from riley.vectors.extraction import FIRST_TOKEN, extract
-from riley.vectors.steering import added_norms, vector_module, words_for
-from riley.vectors.stories import NEUTRAL, Stories, read_stories, read_words, write_stories
+from riley.vectors.extraction import FIRST_TOKEN
+from riley.vectors.steering import added_norms, extract_denoised, vector_module, words_for
+from riley.vectors.stories import BUNDLED, NEUTRAL, SAMPLING, Stories, read_stories, read_words, write_stories
+from riley.vectors.subject import Subject
 
 ORIGIN_FILE = "origin.json"
 
@@ -43,11 +44,18 @@ def matched_vectors(
         encoder = RequestEncoder(like.config, ChatFormat.for_model(base, tokenizer, like.config.chat_template_kwargs))
         norms = added_norms(SteeredModel(base), like.to(device), list(map(encoder.continuation, continuations)))
         pack_weights(base)
-        vectors = extract(base, tokenizer, stories, [layer.number for layer in like.config.layers])
-        if vectors.too_short:
-            note(f"left out {vectors.too_short} stories of under {FIRST_TOKEN} tokens")
+        vectors = extract_denoised(
+            Subject(base, tokenizer, source), stories, [layer.number for layer in like.config.layers]
+        )
+        if vectors.origin.too_short:
+            note(f"left out {vectors.origin.too_short} stories of under {FIRST_TOKEN} tokens")
         stand_for = {dial.name: words_for(dial, vectors.words) for dial in like.config.dials}
-        origin = {"dials": stand_for, "centred_on": vectors.words, "too_short": vectors.too_short, "norms": norms}
+        origin = {
+            "dials": stand_for,
+            "centred_on": vectors.words,
+            "too_short": vectors.origin.too_short,
+            "norms": norms,
+        }
         write_json(folder / ORIGIN_FILE, origin)
         save_module(vector_module(vectors, like.config, norms), folder)
     return load_module(folder)
@@ -55,15 +63,21 @@ def matched_vectors(
 
 def _stories(config: RunConfig, engines: Engines, like: Neurons, store: Store) -> Stories:
     """The base writes the stories of any word that has none, and of any dial that has no word."""
-    settings, bundled = config.eval.vectors, read_stories()
+    settings, bundled = config.eval.vectors, read_stories(BUNDLED)
     from_file = settings.stories not in ("bundled", "model")
-    given = {NEUTRAL: bundled[NEUTRAL]} | read_stories(Path(settings.stories).expanduser()) if from_file else bundled
+    given = {NEUTRAL: bundled[NEUTRAL]} | read_stories(settings.stories) if from_file else bundled
     words = read_words(settings.words) if settings.words else list(given)
     words += [words_for(dial)[0] for dial in like.config.dials if not words_for(dial, words)]
     ready = {} if settings.stories == "model" else given
     stories = {word: ready.get(word, [])[: settings.stories_per_word] for word in words} | {
         NEUTRAL: ready.get(NEUTRAL, [])
     }
+    sampling = SAMPLING.model_copy(update={"seed": config.seed})
+
+    def write(tasks: list[str]) -> list[str]:
+        requests = [Request(task, None, sampling.for_text(task)) for task in tasks]
+        return [reply.text for reply in generate_cached(engines.under(like), requests, store, "stories")]
+
     if unwritten := [word for word, texts in stories.items() if not texts]:
-        stories |= write_stories(engines.under(like), unwritten, settings.stories_per_word, config.seed, store)
+        stories |= write_stories(write, unwritten, settings.stories_per_word)
     return stories

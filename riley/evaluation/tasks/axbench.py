@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from riley.evaluation.bench import Bench, Trial, asking, for_all, groups_of
-from riley.evaluation.findings import Findings, Measure, by_dial, dial_table, known_mean
+from riley.evaluation.findings import Findings, Measure, by_dial, dial_table
 from riley.evaluation.methods.method import Method, Variant
 from riley.evaluation.rating import ASPECTS, overall
 from riley.report.page import Table
+from riley.stats import known_mean
 
 TITLE = "AxBench"
 

@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from scipy.stats import ConstantInputWarning, pearsonr, rankdata
 
 from riley.evaluation.bench import Bench
-from riley.evaluation.findings import Findings, Measure, by_dial, dial_table, known_mean
+from riley.evaluation.findings import Findings, Measure, by_dial, dial_table
 from riley.evaluation.inputs import LEVELS
 from riley.report import plots
+from riley.stats import known_mean
 
 TITLE = "Intensity"
 

@@ -12,9 +12,9 @@ from scipy.special import expit
 from riley.config.yaml_files import parse_yaml
 from riley.engines.protocol import Continuation
 from riley.evaluation.bench import Bench, asking
-from riley.evaluation.findings import Findings, Measure, number
+from riley.evaluation.findings import Findings, Measure
 from riley.evaluation.methods.method import Method, Variant
-from riley.report.page import Cell, Table
+from riley.report.page import Cell, Table, number
 from riley.state import State, format_state
 from riley.stats import estimate, paired_p_value
 

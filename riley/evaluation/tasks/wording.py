@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from riley.engines.protocol import Continuation
 from riley.evaluation.bench import Bench, cases_of, groups_of
-from riley.evaluation.findings import Findings, Measure, known_mean
+from riley.evaluation.findings import Findings, Measure
 from riley.evaluation.methods.method import Method
 from riley.evaluation.rating import relevance
 from riley.judges.protocol import Case
 from riley.report.page import Cell, Table
+from riley.stats import known_mean
 from riley.text import commonest_phrase, echo, phrases, repetition, words
 
 TITLE = "Wording"

@@ -48,7 +48,8 @@ def train_grpo(config: RunConfig, out: Path) -> Path:
     """Train into `out`, carrying on from its last whole checkpoint, and return the module's folder."""
     device, settings, folder = training_device(config), config.grpo, out / GRPO
     micro_batch_size(settings.groups, settings.micro_batch_size, "grpo.groups")
-    reference = load_module(starting_module(config, out)).requires_grad_(False)
+    start = starting_module(config, out)
+    reference = load_module(start).requires_grad_(False)
     if reference.config.kind != "neurons":
         raise RileyError("GRPO trains neurons, and this module is one of vectors")
     config = config.model_copy(update={"dials": reference.config.dials, "device": str(device)})
@@ -56,7 +57,7 @@ def train_grpo(config: RunConfig, out: Path) -> Path:
     check_fits(source.config(), reference.config)
     prompts = Prompts.load(config)
     extras = {path: load_object(path) for path in settings.rewards}
-    with locked(out), open_judge(config, out) as judge:
+    with locked(out), open_judge(config, out, modules=[start]) as judge:
         claim(folder, _recipe(prompts, source, reference, judge.identity))
         checkpoint = last_checkpoint(folder)
         step = step_of(checkpoint) if checkpoint else 0

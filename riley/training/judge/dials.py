@@ -16,9 +16,9 @@ from riley.data.corpus import Dialogue, load_corpus
 from riley.data.goemotions import LABELS, load_goemotions
 from riley.errors import RileyError, suggest
 from riley.judges.cases import BUNDLED_LABELS, Labelled, read_labelled
-from riley.judges.folder import CONFIG_FILE, LocalJudgeConfig
+from riley.judges.folder import CONFIG_FILE, OWN_JUDGE, LocalJudgeConfig
 from riley.judges.local import LocalJudge
-from riley.judges.protocol import FLAGS
+from riley.judges.protocol import FLAGS, Judgement
 from riley.judges.reader import Reader, collate, encode
 from riley.progress import note
 from riley.runs import is_done, locked, write_recipe
@@ -28,16 +28,18 @@ from riley.training.judge.agreement import agreement, goemotions_agreement
 from riley.training.judge.fitting import Target, fit, load_for_fitting, with_adapter
 from riley.training.judge.lessons import Lesson
 
-ENCODER = "distilbert/distilroberta-base"
-COMMENTS = 6000
+ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
+COMMENTS = 4000
+# Beside labelled replies, this many of the corpus's are enough. More would teach the gate to know its writer.
+WRITTEN_BESIDE_LABELS = 3000
 SPOILT_SHARE = 0.35
 AGREEMENT_FILE = "agreement.json"
 # Against one dial's. The gate is the hardest to learn, and a flag matters less than whether the reply is sound.
-FLAG_WEIGHT, QUALITY_WEIGHT = 0.5, 2.0
+FLAG_WEIGHT, QUALITY_WEIGHT, LABELLED_QUALITY_WEIGHT = 0.5, 2.0, 6.0
 
 
 def train_judge(config: RunConfig, out: Path) -> Path:
-    settings, folder = config.judge_training, out / "judge"
+    settings, folder = config.judge_training, out / OWN_JUDGE
     corpus = load_corpus(config.corpus, config.dials)
     labelled = _labelled(config, corpus)
     goemotions = settings.goemotions if _maps_goemotions(config) else None
@@ -53,7 +55,9 @@ def train_judge(config: RunConfig, out: Path) -> Path:
             with atomic_folder(folder) as staged:
                 _fit(config, source, rounds, staged)
                 write_recipe(staged, recipe)
-        write_json(folder / AGREEMENT_FILE, _measure(config, folder, labelled, goemotions))
+        write_json(
+            folder / AGREEMENT_FILE, _measure(config, folder, labelled or _as_labelled(corpus, config), goemotions)
+        )
     note(f"its agreement with held-out labels is in {folder / AGREEMENT_FILE}")
     return folder
 
@@ -71,6 +75,15 @@ def _labelled(config: RunConfig, corpus: Sequence[Dialogue]) -> list[Labelled]:
     return [] if unlabelled else [replace(r, split=splits.get(digest(r.case.messages), r.split)) for r in labelled]
 
 
+def _as_labelled(corpus: Sequence[Dialogue], config: RunConfig) -> list[Labelled]:
+    """Where nothing is labelled, the states that the corpus's replies were written for."""
+    return [
+        Labelled(lesson.case, Judgement(emotions=dict(lesson.emotions), flags=lessons.SOUND, quality=1.0), d.split, "")
+        for d in corpus
+        for lesson in lessons.from_corpus([d], config.dials)
+    ]
+
+
 def _maps_goemotions(config: RunConfig) -> bool:
     for dial in config.dials:
         for label in set(dial.goemotions) - set(LABELS):
@@ -86,13 +99,14 @@ def _rounds(
     written = lessons.from_corpus([d for d in corpus if d.split == "train"], dials)
     if not written:
         raise RileyError("the corpus's train split has no replies")
-    others = [*written, *lessons.spoilt(written, dials, round(SPOILT_SHARE * len(written)), random)]
+    own = [lessons.from_label(row) for row in labelled if row.split == "train"]
+    spoilt = list(lessons.spoilt(written, dials, round(SPOILT_SHARE * len(written)), random))
+    others = [*(random.sample(written, min(len(written), WRITTEN_BESIDE_LABELS)) if own else written), *spoilt]
     if goemotions:
         comments = list(lessons.from_comments(load_goemotions(goemotions, "train"), dials))
         # Most comments are neutral, and teach the least.
         comments.sort(key=lambda lesson: random.random() * (1 if any(lesson.emotions.values()) else 5))
         others += comments[: settings.comments or COMMENTS]
-    own = [lessons.from_label(row) for row in labelled if row.split == "train"]
     if not own:
         return [others] * settings.epochs
     rounds = [list(own) for _ in range(settings.epochs)]
@@ -108,9 +122,10 @@ def _fit(config: RunConfig, source: BaseSource, rounds: Sequence[Sequence[Lesson
     torch.manual_seed(config.seed)
     tokenizer, encoder = load_for_fitting(AutoModel, source)
     model = with_adapter(Reader(encoder, judge.outputs), "head", config.judge_training.rank).to(device)
-    weights = [*[1.0] * len(names), *[FLAG_WEIGHT] * len(FLAGS), QUALITY_WEIGHT]
 
     def target(lesson: Lesson, text: Any) -> Target:
+        gate = LABELLED_QUALITY_WEIGHT if lesson.is_labelled else QUALITY_WEIGHT
+        weights = [*[1.0] * len(names), *[FLAG_WEIGHT] * len(FLAGS), gate]
         scores = [*map(lesson.emotions.get, names), *map(lesson.flags.get, FLAGS), lesson.quality]
         known = [weight * (score is not None) for weight, score in zip(weights, scores, strict=True)]
         return Target(text, [float(score or 0) for score in scores], known)
@@ -131,6 +146,10 @@ def _measure(config: RunConfig, folder: Path, labelled: Sequence[Labelled], goem
         for name in dict.fromkeys([row.split, f"{row.split}, {row.source}".removesuffix(", ")]):
             groups[name].append((row.judgement, judgement))
     figures = {name: agreement(pairs, config.dials) for name, pairs in sorted(groups.items())}
+    if (named := figures.get("test", {}).get("strongest_named")) is not None:
+        note(
+            f"the judge names the strongest dial in {named:.0%} of test replies; chance is {1 / len(config.dials):.0%}"
+        )
     if goemotions:
         figures["goemotions"] = goemotions_agreement(judge, load_goemotions(goemotions, "test"), config.dials)
     return figures

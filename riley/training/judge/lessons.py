@@ -38,12 +38,13 @@ class Lesson:
     emotions: Mapping[str, float] = field(default_factory=dict)
     flags: Mapping[str, bool] = field(default_factory=dict)
     quality: float | None = None
+    is_labelled: bool = False
 
 
 def from_label(labelled: Labelled) -> Lesson:
     """The gate learns both the graded quality and whether any flag was raised."""
     judgement = labelled.judgement
-    return Lesson(labelled.case, judgement.emotions, judgement.flags, (judgement.quality + judgement.passed) / 2)
+    return Lesson(labelled.case, judgement.emotions, judgement.flags, (judgement.quality + judgement.passed) / 2, True)
 
 
 def from_corpus(dialogues: Sequence[Dialogue], dials: Sequence[Dial]) -> list[Lesson]:

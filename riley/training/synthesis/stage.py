@@ -14,6 +14,7 @@ from riley.engines.cached import generate_cached
 from riley.engines.opening import open_engines
 from riley.engines.protocol import BadRequest, Request
 from riley.errors import RileyError
+from riley.judges.folder import fitting_judge
 from riley.judges.match import match
 from riley.judges.opening import open_judge
 from riley.judges.protocol import Case, Judge, Judgement
@@ -21,7 +22,7 @@ from riley.progress import note
 from riley.runs import CACHE_FILE, CORPUS_FILE, locked, write_recipe
 from riley.state import State
 from riley.store import Store, bytes_hash, digest, file_hash, json_line, open_store, write_json_lines
-from riley.text import sentences
+from riley.text import LOOPING, repetition, sentences
 from riley.training.synthesis.plan import dialogues_for, states_for, synthesis_recipe
 from riley.training.synthesis.review import KEPT, Candidate, final_text, read_reviews, write_sheet
 from riley.training.synthesis.teachers import EndpointTeacher, EngineTeacher, Teacher, rewriting_task
@@ -30,7 +31,7 @@ from riley.training.synthesis.teachers import EndpointTeacher, EngineTeacher, Te
 def synthesize(config: RunConfig, out: Path, teacher: Teacher | None = None) -> Path:
     """Write the corpus into `out`, and return its path. Nothing that an earlier run there got is asked for again."""
     dialogues, path = dialogues_for(config), out / CORPUS_FILE
-    with locked(out), open_store(out / CACHE_FILE) as store, open_judge(config, out) as judge:
+    with locked(out), open_store(out / CACHE_FILE) as store, _curator(config, out) as judge:
         if path.exists() and store.get(f"corpus-{file_hash(path)}") is None:
             raise RileyError(f"{path} is not as Riley left it; move it away, and train on it with --corpus")
         reviews = read_reviews(path.parent)
@@ -43,7 +44,12 @@ def synthesize(config: RunConfig, out: Path, teacher: Teacher | None = None) -> 
         ]
         with _teacher(config, out, store, teacher) as writer:
             texts = writer.write([rewriting_task(d.messages, anchor, s, config.dials) for d, anchor, s in jobs])
-        written = [(d, state, text) for (d, _, state), text in zip(jobs, texts, strict=True) if text]
+        # With no judge, nothing else would catch a copy or a loop.
+        written = [
+            (d, state, text)
+            for (d, anchor, state), text in zip(jobs, texts, strict=True)
+            if text and (judge or (text != anchor and repetition(text) < LOOPING))
+        ]
         candidates = _curate(config, judge, written)
         write_sheet(path.parent, candidates, reviews)
 
@@ -105,14 +111,28 @@ def _teacher(config: RunConfig, out: Path, store: Store, given: Teacher | None) 
             yield EngineTeacher(engines.unsteered(config.chat_template_kwargs), sampling, store)
 
 
-def _curate(config: RunConfig, judge: Judge, written: Sequence[tuple[Dialogue, State, str]]) -> list[Candidate]:
+@contextmanager
+def _curator(config: RunConfig, out: Path) -> Iterator[Judge | None]:
+    """Never the run's own judge, which learns from this corpus."""
+    if config.judge.model or fitting_judge(config.judge.local, config.dials, ()):
+        with open_judge(config, out) as judge:
+            yield judge
+    else:
+        note("no judge reads these dials yet, so only replies that name a dial, copy the base or loop are dropped")
+        yield None
+
+
+def _curate(config: RunConfig, judge: Judge | None, written: Sequence[tuple[Dialogue, State, str]]) -> list[Candidate]:
     """A reply that names an emotion is not worth a call to the judge."""
     naming = [any(dial.is_named_in(text) for dial in config.dials) for _, _, text in written]
     cases = [Case(d.messages, text) for (d, _, text), names in zip(written, naming, strict=True) if not names]
-    judgements = iter(judge.judge(cases))
+    judgements = iter(judge.judge(cases) if judge else ())
+
+    def verdict(state: State, names: bool) -> str:
+        return "naming an emotion" if names else _verdict(state, next(judgements), config) if judge else KEPT
+
     return [
-        Candidate(d.messages, state, text, "naming an emotion" if names else _verdict(state, next(judgements), config))
-        for (d, state, text), names in zip(written, naming, strict=True)
+        Candidate(d.messages, s, text, verdict(s, names)) for (d, s, text), names in zip(written, naming, strict=True)
     ]
 
 

@@ -1,0 +1,65 @@
+# Model-written. A user's eight turns, which show little feeling and suit almost any replies between them.
+- - I'm planning a small vegetable garden.
+  - Which vegetables are easy to grow?
+  - The plot gets about six hours of sun.
+  - How often should I water?
+  - There are some slugs around.
+  - Do I need to buy compost?
+  - I might add a few herbs too.
+  - What should I do first this weekend?
+- - I'm taking the train to the coast on Friday.
+  - What should I pack for two nights?
+  - The journey takes three hours.
+  - What can I do to pass the time?
+  - The hotel is near the harbour.
+  - What food should I try there?
+  - It may rain on Saturday.
+  - What is there to do indoors?
+- - I want to cook more at home.
+  - What is a simple dinner to start with?
+  - I have rice and a few eggs.
+  - How long does rice take to boil?
+  - My sister is coming over on Sunday.
+  - What could I make for dessert?
+  - I only own one saucepan.
+  - Which other tools do I need?
+- - I've started learning the guitar.
+  - Which chords should I learn first?
+  - I practise for twenty minutes a day.
+  - How do I keep it in tune?
+  - My neighbour also plays.
+  - What is an easy song for two people?
+  - There is a music shop in town.
+  - Should I take lessons there?
+- - We are repainting the kitchen.
+  - Which colour suits a small room?
+  - The ceiling is white at the moment.
+  - Do I need a brush or a roller?
+  - We have one free weekend.
+  - How long does paint take to dry?
+  - The shelves could be changed as well.
+  - What do I do with the leftover paint?
+- - I'm thinking about getting a cat.
+  - What does a cat need each day?
+  - I live in a flat on the third floor.
+  - Should it be a kitten or an adult?
+  - I work from home most days.
+  - What would be a good name?
+  - There is a shelter down the road.
+  - What should I ask them?
+- - I go for a walk most mornings.
+  - How far is a good distance?
+  - There is a park with a pond nearby.
+  - What birds might I see there?
+  - I may try running next month.
+  - What kind of shoes would I need?
+  - The mornings are getting darker.
+  - What should I wear in the cold?
+- - I've joined the local library.
+  - What kind of book should I borrow?
+  - I usually read on the bus.
+  - How can I remember more of what I read?
+  - They have a book club on Tuesdays.
+  - What do people talk about at one?
+  - I have some old books at home.
+  - Where could I give them away?
