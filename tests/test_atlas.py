@@ -95,7 +95,14 @@ def test_random_labels_give_p_values_that_mean_what_they_say(count, chunks_each,
         )
         found.append(comparison.compare(*data, seed))
     assert 0.01 < np.mean([own.permuted_K <= 0.05 for own in found]) < 0.055
-    assert np.mean([own.significant_K.any() for own in found]) <= 0.05
+
+
+def test_random_labels_give_significant_regions_no_more_often_than_stated(monkeypatch):
+    monkeypatch.setattr(comparison, "PERMUTATIONS", 1999)  # enough for a lone test to pass the correction
+    monkeypatch.setattr(comparison, "p_values", lambda summary, groups: np.ones(58))
+    random = np.random.default_rng(0)
+    draws = (subjects(random, 24, 6, lambda owner: str(owner < 8)) for _ in range(100))
+    assert np.mean([comparison.compare(*data, 0).significant_K.any() for data in draws]) <= 0.05
 
 
 def test_longer_texts_are_no_difference_and_a_paired_one_is():

@@ -1,5 +1,7 @@
 """The modules in the package, and the 135M one on its real base."""
 
+from pathlib import Path
+
 import pytest
 
 from riley import Riley
@@ -10,14 +12,16 @@ from riley.engines.protocol import Continuation, Request
 from tests.oracle import Oracle
 from tests.tiny import DIALS
 
+TONE = Path(__file__).parents[1] / "examples/tone/run.yaml"
+
 
 def test_which_modules_ship():
-    assert shipped_names() == ["smollm2-135m", "smollm2-360m"]
+    assert shipped_names() == ["smollm2-135m", "smollm2-135m-tone", "smollm2-360m"]
 
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_shipped_module_matches_its_preset_and_its_card(name):
-    neurons, preset = load_module(find_module(name)), load_config(name)
+    neurons, preset = load_module(find_module(name)), load_config(TONE if name.endswith("tone") else name)
     assert (neurons.config.base_model, neurons.config.dials) == (preset.base, preset.dials)
     assert len(neurons.config.base_revision) == 40
     assert weights_hash(neurons.state_dict()) in (find_module(name) / CARD_FILE).read_text(encoding="utf-8")
@@ -49,3 +53,9 @@ class TestOnTheRealBase:
         assert status == 0
         assert [title for title, _ in blocks[:9]] == ["neutral", *(f"{dial.name}=1" for dial in DIALS)]
         assert len({reply for _, reply in blocks}) == 10
+
+    def test_the_tone_module_moves_its_dials_and_brings_its_judge(self):
+        model = Riley.from_pretrained("smollm2-135m-tone", device="cpu")
+        replies = model.generate(["How do I boil an egg?"] * 3, model.dials, temperature=0, max_new_tokens=40)
+        states = [model.next_mood({}, reply).state for reply in replies]
+        assert [max(state, key=state.get) for state in states] == model.dials == ["formal", "sarcastic", "terse"]
