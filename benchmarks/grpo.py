@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, PrinterCallback, Qwe
 from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.gpu import QWEN3_8B
-from benchmarks.peers import Stopwatch, blank_module, equal_lora, for_training, measured
+from benchmarks.peers import Stopwatch, blank_module, equal_lora, for_training, measured, tuned
 from benchmarks.timing import interleave, report
 from riley.base.loading import BaseSource, pick_device
 from riley.config import RunConfig, load_config
@@ -78,13 +78,7 @@ def trl_step(config: RunConfig, source: BaseSource, base: Any, conversations: li
         max_completion_length=settings.max_new_tokens,
         temperature=settings.temperature,
         beta=settings.beta,
-        use_cpu=base.device.type == "cpu",
-        bf16=False,
-        activation_checkpointing=False,
-        pad_to_multiple_of=None,
-        report_to="none",
-        save_strategy="no",
-        disable_tqdm=True,
+        **tuned(base),
     )
     trainer = GRPOTrainer(
         for_training(base),

@@ -60,3 +60,15 @@ def for_training(base: Any) -> Any:
     if model.device.type == "cpu":
         model.set_attn_implementation("eager")
     return model
+
+
+def tuned(base: Any) -> dict[str, Any]:
+    """TRL's default padding and activation checkpointing would hand Riley a false win."""
+    quiet = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True}
+    return {
+        "use_cpu": base.device.type == "cpu",
+        "bf16": False,
+        "activation_checkpointing": False,
+        "pad_to_multiple_of": None,
+        **quiet,
+    }

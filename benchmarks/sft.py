@@ -12,7 +12,7 @@ from datasets import Dataset
 from transformers import PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
-from benchmarks.peers import Stopwatch, blank_module, equal_lora, for_training, measured
+from benchmarks.peers import Stopwatch, blank_module, equal_lora, for_training, measured, tuned
 from benchmarks.timing import interleave, report
 from riley.base.loading import BaseSource, pick_device, stage_dtype
 from riley.config import RunConfig, load_config
@@ -49,13 +49,7 @@ def trl(config: RunConfig, source: BaseSource, base: Any, examples: Sequence[Exa
         per_device_train_batch_size=size,
         train_sampling_strategy="sequential",
         completion_only_loss=True,
-        use_cpu=base.device.type == "cpu",
-        bf16=False,
-        activation_checkpointing=False,
-        pad_to_multiple_of=None,
-        report_to="none",
-        save_strategy="no",
-        disable_tqdm=True,
+        **tuned(base),
     )
     lora, stopwatch = equal_lora(blank_module(config, source), base.config), Stopwatch()
     trainer = SFTTrainer(

@@ -20,7 +20,7 @@ from riley.training.grpo.trainer import SteeredGrpoTrainer
 from tests import reference, tiny
 from tests.mock_endpoint import completion, material, rating
 from tests.servers import wait_until
-from tests.training import EACH_PROCESS, grpo_settings, json_lines, metrics, on_two_processes, weights
+from tests.training import EACH_PROCESS, die_while_saving, grpo_settings, json_lines, metrics, on_two_processes, weights
 
 SCRIPT = Path(__file__).parents[1] / "train" / "grpo.py"
 pytestmark = [pytest.mark.usefixtures("fresh_accelerate"), pytest.mark.download]
@@ -169,16 +169,7 @@ def test_a_raised_step_count_carries_on(config_file, unbroken, cli, refusal, tmp
 def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(
     config_file, unbroken, tmp_path, monkeypatch, fatal_save
 ):
-    saves, save = [], runs.save_module
-
-    def die_once(neurons, folder):
-        saves.append(folder.name)
-        if len(saves) == fatal_save:
-            (folder / "optimizer.pt").write_bytes(b"half")
-            raise KeyboardInterrupt
-        save(neurons, folder)
-
-    monkeypatch.setattr(runs, "save_module", die_once)
+    die_while_saving(monkeypatch, fatal_save)
     with pytest.raises(KeyboardInterrupt):
         train_grpo(load_config(config_file), tmp_path)
     assert weights(train_grpo(load_config(config_file), tmp_path)).equal(weights(unbroken))

@@ -140,6 +140,12 @@ def test_tracking_finds_naming_at_one_layer_and_anticipation_at_another():
 
     units = [[phase(a, b), phase(b, c), phase(c, c)] for a, b, c in arcs]
     scores = tracking.track(tracking.gather(arcs, units), directions, people)
+    assert (
+        tracking.track(tracking.gather(arcs, units), directions, people * np.where(np.arange(12), 1, np.nan)).at(5, 0)[
+            "value"
+        ]
+        > 0.2
+    )
     naming, lean, size, model, rated = ([scores.at(row, layer) for layer in (0, 1)] for row in range(5))
     assert naming[0]["low"] < 0.7 < naming[0]["high"]
     assert [naming[0][name]["mean"] for name in ("shuffled", "random")] == pytest.approx([1 / 12] * 2, abs=0.02)

@@ -12,11 +12,11 @@ from riley.config import load_config
 from riley.engines.protocol import Continuation
 from riley.prefix import SteeredReply
 from riley.steered import SteeredModel
-from riley.training import runs, sft
+from riley.training import sft
 from riley.training.calibration import calibrate, cap_binding
 from riley.training.sft import train_sft
 from tests import tiny
-from tests.training import metrics, on_two_processes, weights
+from tests.training import die_while_saving, metrics, on_two_processes, weights
 
 SCRIPT = Path(__file__).parents[1] / "train" / "sft.py"
 pytestmark = pytest.mark.usefixtures("fresh_accelerate")
@@ -92,15 +92,7 @@ def test_micro_batches_do_not_change_the_result(config_file, unbroken, tmp_path)
 def test_a_run_that_dies_while_saving_resumes_to_the_same_weights(
     config_file, unbroken, tmp_path, monkeypatch, fatal_save
 ):
-    saves, save = [], runs.save_module
-
-    def die_once(neurons, folder):
-        saves.append(folder.name)
-        if len(saves) == fatal_save:
-            raise KeyboardInterrupt
-        save(neurons, folder)
-
-    monkeypatch.setattr(runs, "save_module", die_once)
+    saves = die_while_saving(monkeypatch, fatal_save)
     with pytest.raises(KeyboardInterrupt):
         train_sft(load_config(config_file), tmp_path)
     folder = train_sft(load_config(config_file), tmp_path)

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from riley.checkpoint import load_module
+from riley.training import runs
 
 EACH_PROCESS = Path(__file__).parent / "scripts" / "each_process.py"
 
@@ -53,3 +54,18 @@ def grpo_settings(folder, module):
     settings = {"dialogues": str(folder / "dialogues.jsonl"), "device": "cpu", "dtype": "float32", "grpo": grpo}
     (folder / "run.yaml").write_text(json.dumps(settings))
     return folder / "run.yaml"
+
+
+def die_while_saving(monkeypatch, fatal_save):
+    """Returns the checkpoints that saving has begun on."""
+    saves, save = [], runs.save_module
+
+    def die_once(neurons, folder):
+        saves.append(folder.name)
+        if len(saves) == fatal_save:
+            (folder / "optimizer.pt").write_bytes(b"half")
+            raise KeyboardInterrupt
+        save(neurons, folder)
+
+    monkeypatch.setattr(runs, "save_module", die_once)
+    return saves

@@ -26,6 +26,7 @@ LABELS = {"intensity": "intensity", "share": "share of a subject's chunks"}
 TSNE_CHUNKS = 1500
 MAX_SIDE_BY_SIDE = 4
 QUOTES = 3
+STEADY_SILHOUETTE = 10 * len(NAMES)  # chunks
 
 Figures = Mapping[str, Any]
 
@@ -45,8 +46,8 @@ def _summary(results: Figures) -> Section:
     paragraphs = [
         f"The groups differ in {len(found)} of {len(NAMES)} regions, at an error rate of {results['error_rate']:.0%}"
         + (f": {', '.join(found)}." if 0 < len(found) < len(NAMES) else "."),
-        f"Under {PERMUTATIONS} shuffles of the group labels, a difference this large has p = "
-        f"{results['permutation_p']:.3f}.",
+        f"Under {PERMUTATIONS:,} shuffles of the group labels, a difference this large has p = "
+        f"{results['permutation_p']:.4f}.",
         f"A chunk keeps its region's name{seeds} {stability['flips']:.0%} of the time when axes are mirrored, which "
         "changes nothing about the texts.",
     ]
@@ -77,7 +78,13 @@ def _groups(results: Figures) -> Section:
     )
     caption = f"The last three columns are the same ratio in {TRIALS_PER_STRATEGY} balanced trials each"
     bars = plots.bars("The groups by intensity", [g["name"] for g in groups], {"": means}, "intensity", errors)
-    return Section("Groups", [about], parts=[bars, Table(caption, columns, rows)])
+    fewest = min(group["chunks"] for group in groups)
+    noisy = (
+        f"Each silhouette is from {fewest} chunks, as many as the smallest group has, so their ratios are mostly noise."
+    )
+    return Section(
+        "Groups", [about], [noisy] if fewest < STEADY_SILHOUETTE else [], parts=[bars, Table(caption, columns, rows)]
+    )
 
 
 def _regions(results: Figures) -> Section:

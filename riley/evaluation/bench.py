@@ -14,7 +14,7 @@ from riley.encoders import Encoder
 from riley.engines.protocol import BadRequest, Request
 from riley.errors import RileyError, quote
 from riley.evaluation.inputs import Inputs
-from riley.evaluation.methods.method import Answer, Method, Unsupported, Variant
+from riley.evaluation.methods.method import Answer, EngineVariant, Method, Unsupported, Variant
 from riley.evaluation.purity import neighbour_purity
 from riley.evaluation.rating import Rater, overall
 from riley.judges.protocol import Case, Judgement
@@ -44,7 +44,7 @@ class Bench:
     rater: Rater
     encoder: Encoder
     emotion_encoder: Encoder | None
-    base: Variant
+    base: EngineVariant
     store: Store
     methods: Sequence[Method] = ()
     task: str = ""

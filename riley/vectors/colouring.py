@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from riley.report.page import COLOURS, Passage, Span
-from riley.vectors.reading import Reading
+from riley.vectors.reading import SMOOTHING, Reading
 
 # Cosines: at the first a token starts to be coloured, and at the second it is in full.
-FAINT, FULL = 0.05, 0.3
+FAINT, FULL = 0.05, 0.25
 STRONGEST_TINT = 0.7
 
 
@@ -15,10 +15,10 @@ def passage(reading: Reading, among: Sequence[str]) -> Passage:
     colours = {word: COLOURS[number % len(COLOURS)] for number, word in enumerate(among)}
     spans = [
         Span(t["text"], _tint(colours[t["emotion"]], t["reading"]), f"{t['emotion']} {t['reading']:+.2f}")
-        for t in reading.strongest(among)
+        for t in reading.smoothed().strongest(among)
     ]
     key = [Span(word, _tint(colour, FULL)) for word, colour in colours.items()]
-    return Passage(f"Each token's nearest emotion, at layer {reading.layer}", spans, key)
+    return Passage(f"The nearest emotion over each {SMOOTHING} tokens, at layer {reading.layer}", spans, key)
 
 
 def _tint(colour: str, cosine: float) -> str:

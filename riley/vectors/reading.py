@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool1d
 
 from riley.errors import RileyError
 from riley.messages import check_unicode
@@ -14,6 +15,7 @@ from riley.vectors.emotion_vectors import EmotionVectors, cosines
 from riley.vectors.subject import Subject
 
 MAX_CHARACTERS = 1_000_000
+SMOOTHING = 5  # tokens
 # A model's first position has activations unlike any other's, so it goes to something that is not read.
 LEAD = "\n"
 
@@ -30,6 +32,11 @@ class Reading:
         """Over the tokens, with the highest first."""
         means = zip(self.words, self.cosines_TW.mean(dim=0).tolist(), strict=True)
         return {word: round(value, 4) for word, value in sorted(means, key=lambda pair: -pair[1])}
+
+    def smoothed(self) -> "Reading":
+        """A single token's reading is noisy."""
+        means_WT = avg_pool1d(self.cosines_TW.T, SMOOTHING, 1, SMOOTHING // 2, count_include_pad=False)
+        return replace(self, cosines_TW=means_WT.T)
 
     def strongest(self, among: Sequence[str]) -> list[dict[str, Any]]:
         """For each token, its text, and the nearest of these words with its reading."""

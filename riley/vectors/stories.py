@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from calendar import day_name, month_name
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -70,7 +71,9 @@ def repetition_figures(stories: Stories) -> dict[str, Any]:
     # A name has a capital even inside a sentence, and is never written without one.
     inside = {word for text in texts for word in re.findall(r"(?<=[a-z,] )[^\W\d_]{3,}", text) if word.istitle()}
     everywhere = Counter(word for own in used for word in own)
-    names = {word: everywhere[word] for word in sorted(inside) if word.lower() not in everywhere}
+    names = {
+        word: everywhere[word] for word in sorted(inside - {*day_name, *month_name}) if word.lower() not in everywhere
+    }
     name = max(names, key=names.__getitem__, default=None)
     five_grams = Counter(phrase for text in texts for phrase in set(phrases(text, 5)))
     phrase, share = commonest_phrase(texts, 5)

@@ -28,14 +28,15 @@ def lineup(
     """`vectors` makes the x1 vector module. It is called once, and only if some task needs it."""
     config, store = bench.config, bench.store
     first, unit = next(iter(modules.values())), cache(vectors)
-    base = base_variant(engines, store, first)
 
     def vector(scale: float) -> EngineVariant:
         return EngineVariant(f"vector x{scale:g}", lambda: engines.under(scaled(unit(), scale)), store)
 
-    told = [replace(base, name=name, rewrite=p) for name, p in prompts(config.dials, bench.inputs.examples).items()]
+    told = [
+        replace(bench.base, name=name, rewrite=p) for name, p in prompts(config.dials, bench.inputs.examples).items()
+    ]
     baselines = {
-        "base": {"base": [base]},
+        "base": {"base": [bench.base]},
         "prompt": {"prompt": told},
         "vector": {
             "vector x1": [vector(1)],

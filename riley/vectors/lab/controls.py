@@ -30,10 +30,10 @@ class Scores:
     shuffled: NDArray
     random: NDArray
 
-    def at(self, *index: int, higher: bool = True) -> Score:
+    def at(self, *index: int, higher: bool = True, floor: float = -np.inf) -> Score:
         value, margin = float(self.values[index]), float(self.margins[index])
         controls = {name: _chance(value, getattr(self, name)[:, *index], higher) for name in ("shuffled", "random")}
-        return {"value": value, "low": value - margin, "high": value + margin, **controls}
+        return {"value": value, "low": float(np.maximum(value - margin, floor)), "high": value + margin, **controls}
 
 
 def controlled(

@@ -31,7 +31,10 @@ def run(study: Study) -> Outcome:
     prompts = [study.subject.prompt(scenarios[word]) for scenarios in study.probes.scenarios for word in emotions]
     last = {index: found[-1] for index, found in study.subject.each_residual(prompts, layers)}
     states_GWLH = torch.stack([last[index] for index in range(len(prompts))]).unflatten(0, (-1, len(emotions)))
-    corpora, warnings = {study.name(settings.stories): study.probe_sums}, []
+    corpora, warnings = (
+        {"all of lab.stories" if settings.stories[1:] else study.name(settings.stories): study.probe_sums},
+        [],
+    )
     for source in settings.rival_stories:
         try:
             corpora[study.name([source])] = study.read_for_probes([source])
@@ -112,7 +115,7 @@ def _figures(states_GWLH: Tensor, sums: StorySums, sizes: Sequence[int]) -> dict
 
     curve = {size: over_draws(size) for size in sizes if size <= min(sums.origin.stories)}
     return {
-        **{name: scores.at(row) for row, name in enumerate(MEASURES)},
+        **{name: scores.at(row, floor=0) for row, name in enumerate(MEASURES)},
         "hits": hits(centred_GWLH, vectors.directions_WLH).tolist(),
         "curve": curve,
     }

@@ -20,12 +20,11 @@ from riley.vectors.colouring import passage
 from riley.vectors.lab.controls import MAX_GROUPS, Scores, controlled, correlations, score_table
 from riley.vectors.lab.probes import Arc, read_arcs
 from riley.vectors.lab.study import Outcome, Skipped, Study
-from riley.vectors.reading import by_token, read
+from riley.vectors.reading import SMOOTHING, by_token, read
 
 TITLE = "Tracking"
 MIN_PHASE_TOKENS = 4
 LEAN_TOKENS = 8
-SMOOTHING = 7
 STORIES_AT_ONCE = 16
 MEASURES = {
     "naming": "phases whose own emotion is the nearest",
@@ -72,14 +71,15 @@ def run(study: Study) -> Outcome:
         [[emotions.index(word) for word in arc.emotions] for arc in arcs], _units(study, arcs, vectors.centre_LH)
     )
     rows, ratings = study.rated(emotions)
-    people_WW = np.linalg.norm(ratings[:, None] - ratings, axis=-1) if len(rows) == len(emotions) else None
+    rated_W3 = np.full((len(emotions), ratings.shape[1]), np.nan)
+    rated_W3[rows] = ratings
+    people_WW = np.linalg.norm(rated_W3[:, None] - rated_W3, axis=-1) if rows else None
     scores, column = track(phases, vectors.directions_WLH, people_WW), layers.index(study.layer)
     keys = [*MEASURES, *emotions]
     at_layer = {key: scores.at(row, column) for row, key in enumerate(keys)}
     curves = dict(zip(keys, scores.values.tolist(), strict=True))
     reading = read(study.subject, vectors, texts[0], study.layer)
-    smooth = torch.nn.AvgPool1d(SMOOTHING, 1, SMOOTHING // 2, count_include_pad=False)(reading.cosines_TW.T)
-    followed = {word: smooth[emotions.index(word)].numpy() for word in arcs[0].emotions}
+    followed = {word: reading.smoothed().cosines_TW[:, emotions.index(word)].numpy() for word in arcs[0].emotions}
     depth = {
         "naming": {"measured": curves["naming"], "shuffled": scores.shuffled[:, 0].mean(axis=0)},
         "size tracking": {"measured": curves["size_tracking"], "shuffled": scores.shuffled[:, 2].mean(axis=0)},
@@ -158,7 +158,8 @@ def _measures(phases: Phases, directions_WLH: Tensor, people_WW: NDArray | None)
     leans_UL, wrong = towards_UL - (1 - model_LWW[:, left, coming].T) * away_UL, ~np.eye(count, dtype=bool)
 
     def r(first: NDArray, second: NDArray) -> float:
-        return correlations(first[:, None], second[:, None]).item()
+        known = ~np.isnan(first + second)  # people have not rated every word
+        return correlations(first[known, None], second[known, None]).item() if known.sum() > 2 else np.nan
 
     layers = []
     for named_P, leans_U, model_WW in zip(named_PL.T, leans_UL.T, model_LWW, strict=True):
@@ -186,7 +187,8 @@ def _measures(phases: Phases, directions_WLH: Tensor, people_WW: NDArray | None)
 
 def _beyond(values: NDArray, explained_by: NDArray) -> NDArray:
     design = np.column_stack([explained_by, np.ones_like(explained_by)])
-    return values - design @ np.linalg.lstsq(design, values)[0]
+    known = ~np.isnan(values + explained_by)
+    return values - design @ np.linalg.lstsq(design[known], values[known])[0]
 
 
 def _units(study: Study, arcs: Sequence[Arc], centre_LH: Tensor) -> Iterator[Sequence[Tensor]]:

@@ -99,7 +99,7 @@ def compare(tuned: StorySums, base: StorySums, layer: int, removed: tuple[bool, 
         "tuned_top_axis_match": scores.at(0),
         "base_top_axis_match": scores.at(1),
         "late_agreement": scores.at(2),
-        "angles": [scores.at(3 + number, higher=False) for number in range(AXES)],
+        "angles": [scores.at(3 + number, higher=False, floor=0) for number in range(AXES)],
         "late_agreement_within": {
             name: float(grid[-len(late) :, -len(late) :][apart].mean()) if apart.any() else np.nan
             for name, grid in grids.items()
