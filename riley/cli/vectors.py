@@ -71,6 +71,7 @@ def run(arguments: Namespace) -> None:
         run_lab(config, folder)
         print(folder / REPORT_FILE)
     else:
+        from riley.vectors import for_everyday_text
         from riley.vectors.lab.study import open_study
         from riley.vectors.stories import repetition_figures
 
@@ -79,7 +80,7 @@ def run(arguments: Namespace) -> None:
                 write_records(out, ({"emotion": w, "text": t} for w, texts in study.corpus.items() for t in texts))
                 note(json.dumps(repetition_figures(study.corpus), indent=2))
             else:
-                study.sums.vectors().save(str(out))
+                for_everyday_text(study.subject, study.sums.vectors()).save(str(out))
                 print(out)
 
 
@@ -110,7 +111,9 @@ def _read(arguments: Namespace, config: RunConfig, folder: Path, out: Path | Non
     from rich.console import Console
     from rich.text import Text
 
-    console = Console(soft_wrap=True)
+    console = Console(
+        soft_wrap=True, color_system="256" if Console().color_system == "standard" else "auto"
+    )  # 16 have no tints
     for spans, gap in ((coloured.spans, ""), (coloured.key if console.color_system else [], " ")):
         console.print(Text(gap).join(Text(printable(span.text), f"black on {span.colour}") for span in spans))
     print(f"nearest on average: {nearest}")
@@ -140,7 +143,7 @@ def _steer(arguments: Namespace, config: RunConfig, folder: Path) -> None:
 
 
 def _open(arguments: Namespace, config: RunConfig, folder: Path) -> tuple["Subject", "EmotionVectors"]:
-    from riley.vectors import EmotionVectors, Subject
+    from riley.vectors import EmotionVectors, Subject, for_everyday_text
     from riley.vectors.lab.study import open_study
 
     if arguments.vectors:
@@ -152,9 +155,8 @@ def _open(arguments: Namespace, config: RunConfig, folder: Path) -> tuple["Subje
         )
         if shipped is None or changed or config.lab.layer not in (None, *shipped.origin.layers):
             with open_study(config, folder) as study:
-                return study.subject, study.read(
-                    study.corpus, config.lab.stories_per_word, 1, layers=[study.layer]
-                ).vectors()
+                sums = study.read(study.corpus, config.lab.stories_per_word, folds=1, layers=[study.layer])
+                return study.subject, for_everyday_text(study.subject, sums.vectors())
         vectors = shipped
     origin = vectors.origin
     named = config.base if "config.base" in arguments or arguments.config != DEFAULT_PRESET else None

@@ -6,7 +6,7 @@ from riley.report.page import COLOURS, Passage, Span
 from riley.vectors.reading import SMOOTHING, Reading
 
 # Cosines: at the first a token starts to be coloured, and at the second it is in full.
-FAINT, FULL = 0.05, 0.25
+FAINT, FULL = 0.04, 0.2
 STRONGEST_TINT = 0.7
 
 

@@ -37,6 +37,7 @@ class Origin(Settings):
     pool: tuple[str, ...]  # the words, which are also what each vector is centred on
     stories: tuple[int, ...]  # read for each
     too_short: int
+    components_removed: int = 0  # for everyday text
 
 
 @dataclass(frozen=True)

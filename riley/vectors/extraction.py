@@ -102,7 +102,7 @@ def sum_stories(
     texts = [tokens for own in usable.values() for tokens in own]
     rows = [row for row, count in enumerate(origin.stories) for _ in range(count)]
     places = [(row, index % folds) for index, row in enumerate(rows)]
-    key = digest(origin.model_dump(), folds, str(subject.model.dtype))
+    key = digest(origin.model_dump(exclude={"components_removed"}), folds, str(subject.model.dtype))
     totals = _totals(subject, origin, texts, places, folds, cache and cache / f"{key[:16]}.safetensors")
     lengths_W = torch.tensor([sum(map(len, own)) / len(own) for own in usable.values()])
     return StorySums(origin, totals["sums"], totals["counts"], totals["norms"] / len(texts), lengths_W)
