@@ -30,7 +30,7 @@ bench: setup .venv-vllm/installed .venv/peers/installed
 	$(BIN)/python -m benchmarks.sft
 	PYTHONPATH=$(CURDIR)/.venv/peers $(BIN)/python -m benchmarks.extraction
 	$(BIN)/python -m benchmarks.commands
-	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=2 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
+	VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind OMP_NUM_THREADS=1 \
 		.venv-vllm/bin/python -m benchmarks.serving --dtype bfloat16 --block-size 32
 
 lint: setup

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
@@ -11,6 +12,11 @@ LOOPING = 0.3
 
 def words(text: str) -> list[str]:
     return re.findall(r"\w+(?:'\w+)*", text.casefold())
+
+
+def folded(label: str) -> str:
+    """The same however it was typed."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def phrases(text: str, length: int = 3) -> list[str]:

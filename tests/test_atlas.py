@@ -38,9 +38,9 @@ def test_intensity(text, score):
 
 def test_chunks_end_with_sentences():
     sentence = "This sentence is some forty letters long. "
-    chunks = split_texts([Text(sentence * 20, "A"), Text(" ", "a"), Text("Hi", "a")])
+    chunks = split_texts([Text(sentence * 20, "A b"), Text(" ", "a"), Text("Hi", "a\N{NO-BREAK SPACE}B")])
     assert [len(text) // 41 for text in chunks.texts] == [7, 7, 6, 0]
-    assert (chunks.rows.tolist(), chunks.groups, chunks.empty) == ([0, 0, 0, 2], ["A"], 1)
+    assert (chunks.rows.tolist(), chunks.groups, chunks.empty) == ([0, 0, 0, 2], ["A b"], 1)
 
 
 def test_the_optimal_assignment_beats_the_greedy_one():

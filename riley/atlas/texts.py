@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from riley.data.files import Row, read_rows
 from riley.errors import RileyError, located, quote, suggest
 from riley.messages import check_unicode
-from riley.text import chunks
+from riley.text import chunks, folded
 
 CHUNK_CHARACTERS = 300
 MAX_GROUPS = 50
@@ -69,7 +69,7 @@ def read_texts(
 
 
 def split_texts(texts: Iterable[Text]) -> Chunks:
-    """Labels that differ only in letter case are the same."""
+    """Labels that differ only in letter case or spacing are the same."""
     groups: dict[str, tuple[int, str]] = {}
     subjects: dict[object, int] = {}
     units: dict[tuple[int, int], int] = {}
@@ -78,8 +78,8 @@ def split_texts(texts: Iterable[Text]) -> Chunks:
         if not (own := chunks(text.text, CHUNK_CHARACTERS)):
             empty += 1
             continue
-        group, _ = groups.setdefault(text.group.casefold(), (len(groups), text.group))
-        subject = subjects.setdefault(row if text.subject is None else text.subject.casefold(), len(subjects))
+        group, _ = groups.setdefault(folded(text.group), (len(groups), text.group))
+        subject = subjects.setdefault(row if text.subject is None else folded(text.subject), len(subjects))
         pieces += [(piece, row, units.setdefault((group, subject), len(units))) for piece in own]
         if len(pieces) > MAX_CHUNKS:
             raise RileyError(f"the texts make more than {MAX_CHUNKS:,} chunks; take a sample of them")

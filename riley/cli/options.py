@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import gc
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -40,11 +41,17 @@ def module_dials(arguments: Namespace) -> Dials:
 
 
 def load_model(arguments: Namespace) -> "Riley":
-    from riley.api import Riley
+    # What imports make lasts until exit, and searching it for garbage takes a sixth of a short chat.
+    gc.disable()
+    try:
+        from riley.api import Riley
 
-    hide_loading_bars()
-    given = {name: vars(arguments).get(name) for name in ("base", "device", "dtype", "judge")}
-    return Riley.from_pretrained(arguments.module, **given)
+        hide_loading_bars()
+        given = {name: vars(arguments).get(name) for name in ("base", "device", "dtype", "judge")}
+        return Riley.from_pretrained(arguments.module, **given)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def hide_loading_bars() -> None:

@@ -21,6 +21,8 @@ def read_ratings(path: Path) -> Ratings:
     spelt: Ratings = {}
     for row in rows:
         word = " ".join(str(row.fields.get("word", row.fields.get("term"))).split())
+        if not word:
+            raise RileyError(f"{row.place}: it has no word")
         values = tuple(_number(row, name) for name in (WARRINER if WARRINER[0] in row.fields else SCALES))
         if spelt.setdefault(word, values) != values:
             raise RileyError(f"{row.place}: {quote(word)} was rated differently above")

@@ -16,6 +16,7 @@ from torch.nn.functional import normalize
 from riley.config import Settings
 from riley.errors import RileyError, located, quote, suggest
 from riley.store import atomic_write, parse_versioned
+from riley.text import folded
 from riley.vectors.subject import Subject
 
 VECTORS_FORMAT = 1
@@ -52,9 +53,9 @@ class EmotionVectors:
         return list(self.origin.pool)
 
     def row(self, word: str) -> int:
-        if (folded := word.strip().casefold()) not in self.origin.pool:
-            raise RileyError(f"there is no vector for {quote(word)}{suggest(folded, self.words)}")
-        return self.origin.pool.index(folded)
+        if (plain := folded(word)) not in self.origin.pool:
+            raise RileyError(f"there is no vector for {quote(word)}{suggest(plain, self.words)}")
+        return self.origin.pool.index(plain)
 
     def layer(self, number: int | None = None) -> int:
         """That layer, or by default the one nearest the usual depth."""

@@ -12,7 +12,7 @@ from riley.config import Sampling
 from riley.data.files import read_rows
 from riley.errors import RileyError, located, quote
 from riley.messages import check_unicode
-from riley.text import commonest_phrase, phrases
+from riley.text import commonest_phrase, folded, phrases
 
 # The first is the vector baseline's. The second adds more words, and more stories for the lab's twelve.
 BUNDLED = Path(__file__).parent / "bundled_stories.jsonl"
@@ -37,7 +37,7 @@ def read_stories(*paths: str | Path) -> Stories:
                 raise RileyError(f"{row.place}: expected a story's 'text' and its 'emotion', not {quote(row.fields)}")
             with located(row.place):
                 check_unicode(word + text)
-            stories.setdefault(normal_word(word), []).append(text)
+            stories.setdefault(folded(word), []).append(text)
     return stories
 
 
@@ -47,7 +47,7 @@ def bundled_stories() -> Stories:
 
 def read_words(path: Path) -> list[str]:
     words = (row.fields.get("word") or row.fields.get("emotion") for row in read_rows(path, ("word", "emotion")))
-    return list(dict.fromkeys(normal_word(str(word)) for word in words if word))
+    return list(dict.fromkeys(folded(str(word)) for word in words if word))
 
 
 def write_stories(write: Writer, words: Sequence[str], count: int) -> Stories:
@@ -86,7 +86,3 @@ def repetition_figures(stories: Stories) -> dict[str, Any]:
         "commonest_5_gram_share": share,
         "recurring_5_grams": sum(count for count in five_grams.values() if count > 1) / max(five_grams.total(), 1),
     }
-
-
-def normal_word(word: str) -> str:
-    return " ".join(word.casefold().split())

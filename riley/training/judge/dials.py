@@ -32,6 +32,7 @@ ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
 COMMENTS = 4000
 # Beside labelled replies, this many of the corpus's are enough. More would teach the gate to know its writer.
 WRITTEN_BESIDE_LABELS = 3000
+LAST_LESSONS, LAST_RATE = 1500, 0.4
 SPOILT_SHARE = 0.35
 AGREEMENT_FILE = "agreement.json"
 # Against one dial's. The gate is the hardest to learn, and a flag matters less than whether the reply is sound.
@@ -44,16 +45,17 @@ def train_judge(config: RunConfig, out: Path) -> Path:
     labelled = _labelled(config, corpus)
     goemotions = settings.goemotions if _maps_goemotions(config) else None
     rounds = _rounds(config, corpus, labelled, goemotions)
+    last = _last_round(config, corpus, labelled)
     source = BaseSource(settings.encoder or ENCODER, role="encoder").pinned()
     recipe = {
-        "data": digest([[asdict(lesson) for lesson in part] for part in rounds]),
+        "data": digest([[asdict(lesson) for lesson in part] for part in (*rounds, last)]),
         "encoder": source.fingerprint(),
         "settings": settings.model_dump(include={"rank", "learning_rate", "batch_size"}) | {"seed": config.seed},
     }
     with locked(out):
         if not is_done(folder, recipe):
             with atomic_folder(folder) as staged:
-                _fit(config, source, rounds, staged)
+                _fit(config, source, rounds, last, staged)
                 write_recipe(staged, recipe)
         write_json(
             folder / AGREEMENT_FILE, _measure(config, folder, labelled or _as_labelled(corpus, config), goemotions)
@@ -115,7 +117,20 @@ def _rounds(
     return rounds
 
 
-def _fit(config: RunConfig, source: BaseSource, rounds: Sequence[Sequence[Lesson]], folder: Path) -> None:
+def _last_round(config: RunConfig, corpus: Sequence[Dialogue], labelled: Sequence[Labelled]) -> list[Lesson]:
+    """Most labelled replies are faulty, and share their message's mood. A judge that ends on them expects both."""
+    random, written = Random(config.seed), lessons.from_corpus([d for d in corpus if d.split == "train"], config.dials)
+    if not (own := [lessons.from_label(row) for row in labelled if row.split == "train"]):
+        return []
+    plain = [lesson for lesson in written if not any(lesson.emotions.values())]
+    drawn = (lesson for part in (own, written, plain) for lesson in random.sample(part, min(len(part), LAST_LESSONS)))
+    count = min(len(written), LAST_LESSONS) // 2
+    return [*drawn, *lessons.spoilt(written, config.dials, count, random), *lessons.unmoved(written, count, random)]
+
+
+def _fit(
+    config: RunConfig, source: BaseSource, rounds: Sequence[Sequence[Lesson]], last: Sequence[Lesson], folder: Path
+) -> None:
     names = tuple(dial.name for dial in config.dials)
     judge = LocalJudgeConfig(encoder=source.name, encoder_revision=source.revision, dials=names, flags=tuple(FLAGS))
     device = pick_device(config.device)
@@ -130,9 +145,18 @@ def _fit(config: RunConfig, source: BaseSource, rounds: Sequence[Sequence[Lesson
         known = [weight * (score is not None) for weight, score in zip(weights, scores, strict=True)]
         return Target(text, [float(score or 0) for score in scores], known)
 
-    targets = [list(map(target, part, encode(tokenizer, [lesson.case for lesson in part]))) for part in rounds]
-    pad_id = tokenizer.pad_token_id
-    fit(model, lambda texts: model(**collate(texts, pad_id, device)), targets, config.judge_training, config.seed)
+    def learn(parts: Sequence[Sequence[Lesson]], share: float) -> None:
+        targets = [list(map(target, part, encode(tokenizer, [lesson.case for lesson in part]))) for part in parts]
+        settings = config.judge_training.model_copy(
+            update={"learning_rate": share * config.judge_training.learning_rate}
+        )
+        fit(
+            model, lambda texts: model(**collate(texts, tokenizer.pad_token_id, device)), targets, settings, config.seed
+        )
+
+    learn(rounds, 1)
+    if last:
+        learn([last], LAST_RATE)
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank form
     write_json(folder / CONFIG_FILE, judge.model_dump())

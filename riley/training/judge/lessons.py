@@ -63,6 +63,16 @@ def from_comments(comments: Sequence[Comment], dials: Sequence[Dial]) -> Iterato
             yield Lesson(Case([], comment.text), shown)
 
 
+def unmoved(written: Sequence[Lesson], count: int, random: Random) -> Iterator[Lesson]:
+    """A reply keeps its own emotions after a message that shows others. Whether it then fits is not known."""
+    strong = [lesson for lesson in written if max(lesson.emotions.values()) > 0.5] or written
+    plain = [lesson for lesson in written if not any(lesson.emotions.values())] or written
+    for _ in range(count):
+        lesson = random.choice(random.choice([plain, plain, written]))
+        reply = lesson.case.reply if any(lesson.emotions.values()) else sentences(lesson.case.reply)[0].strip()
+        yield Lesson(Case([{"role": "user", "content": random.choice(strong).case.reply}], reply), lesson.emotions)
+
+
 def spoilt(sound: Sequence[Lesson], dials: Sequence[Dial], count: int, random: Random) -> Iterator[Lesson]:
     """Faults that sampled replies hold too few of to learn from, and that RL would otherwise find."""
     # A strong reply may have so little content that it would suit another conversation too.

@@ -10,7 +10,7 @@ from riley.config import Settings
 from riley.config.yaml_files import parse_yaml
 from riley.data.files import read_rows
 from riley.errors import RileyError, located, quote
-from riley.vectors.stories import normal_word
+from riley.text import folded
 
 DATA = Path(__file__).parent / "data"
 
@@ -28,7 +28,7 @@ class Probes(Settings):
 
     @model_validator(mode="after")
     def _check_emotions(self) -> Self:
-        if odd := [word for word in self.emotions if word != normal_word(word)]:
+        if odd := [word for word in self.emotions if word != folded(word)]:
             raise RileyError(f"write the emotion {quote(odd[0])} in lower case")
         if any(scenarios.keys() != self.emotions.keys() for scenarios in self.scenarios):
             raise RileyError("each set of scenarios needs one for each of the emotions, and no others")
@@ -53,7 +53,7 @@ def read_arcs(path: Path | None, emotions: list[str]) -> list[Arc]:
     arcs = []
     for row in read_rows(path or DATA / "arcs.jsonl", ("phases",)):
         try:
-            pairs = [(normal_word(phase["emotion"]), phase["text"].strip()) for phase in row.fields["phases"]]
+            pairs = [(folded(phase["emotion"]), phase["text"].strip()) for phase in row.fields["phases"]]
         except (KeyError, TypeError, AttributeError):
             pairs = []
         if len(pairs) < 2 or not all(text for _, text in pairs):
