@@ -64,7 +64,7 @@ def test_a_reply_cannot_command_the_terminal():
         (["x" * 2000], "context of 1024"),
         (["Hi", "--temperature", "-1"], "temperature"),
         (["Hi", "--top-p", "high"], "top_p"),
-        (["Hi", "--mood", "joy"], "unrecognized arguments"),
+        (["Hi", "--feeling", "joy"], "unrecognized arguments"),
     ],
 )
 def test_bad_input_gets_one_line(refusal, flags, arguments, message):

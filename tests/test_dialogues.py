@@ -93,7 +93,7 @@ def test_sources_take_turns(tmp_path):
 
 
 def test_the_bundled_corpus_keeps_its_splits():
-    assert [len(load_dialogues(["bundled"], split, 9999)) for split in ("train", "test")] == [1360, 120]
+    assert [len(load_dialogues(["bundled"], split, 9999)) for split in ("train", "test")] == [1520, 120]
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_the_report_stands_alone_and_text_stays_text(finished):
     assert any(MARKUP in text for text in texts)
     assert "script" not in dict(tags)
     links = [value for _, attributes in tags for name, value in attributes if name in ("src", "href")]
-    assert sum(link.startswith("data:image/png") for link in links) == 3
+    assert sum(link.startswith("data:image/png") for link in links) == 4
     assert all(link.startswith(("data:", "#")) for link in links)
 
 
@@ -223,7 +223,7 @@ def test_bad_options_are_refused(cli, config_file, module, tmp_path, options, ca
 
 def test_a_users_files_are_not_written_over(refusal, config_file, module, tmp_path):
     (tmp_path / "replies.jsonl").write_text("mine")
-    assert "no evaluation here wrote" in refusal("eval", "--config", config_file, "--module", module, "--out", tmp_path)
+    assert "Riley did not write here" in refusal("eval", "--config", config_file, "--module", module, "--out", tmp_path)
 
 
 def quick(**settings):

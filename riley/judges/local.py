@@ -20,7 +20,7 @@ from riley.prefix import passes
 from riley.progress import bar
 from riley.state import Dial
 from riley.store import digest, file_hash
-from riley.text import LOOPING, chunks, repetition
+from riley.text import LOOPING, chunks, repetition, sentences
 
 # Below this, a reading is the network's noise, which would blur every mix's proportions.
 FAINTEST = 0.1
@@ -54,7 +54,9 @@ class LocalJudge:
             for start in range(0, len(cases), CASES_AT_ONCE):
                 group = cases[start : start + CASES_AT_ONCE]
                 pieces = [[Case(c.messages, p) for p in chunks(c.reply, PIECE_CHARACTERS)] for c in group]
-                readings = self._read(list(itertools.chain(*pieces))).split(list(map(len, pieces)))
+                readings = self._read(list(itertools.chain(*map(_without_repeats, pieces)))).split(
+                    list(map(len, pieces))
+                )
                 judgements += map(self._judgement, pieces, readings)
                 progress.update(len(group))
         return judgements
@@ -81,7 +83,8 @@ class LocalJudge:
         faults = {flag: max(column) for flag, column in chances.items()}
         faults |= {"off_topic": min(chances["off_topic"]), "cut_off": chances["cut_off"][-1]}
         quality = readings[:, -1].min().item()
-        if len(pieces) > 1 and repetition(" ".join(piece.reply for piece in pieces)) > LOOPING:
+        texts = [piece.reply for piece in pieces]
+        if len(pieces) > 1 and max(map(repetition, [*texts, " ".join(texts)])) > LOOPING:
             faults["repetitive"], quality = 1.0, 0.0
         # A reply can be likelier bad than good with no one fault likelier than not.
         threshold = 0.5 if quality >= 0.5 else min(0.5, max(faults.values()))
@@ -90,3 +93,10 @@ class LocalJudge:
             flags={flag: chance >= threshold for flag, chance in faults.items()},
             quality=round(quality, 3),
         )
+
+
+def _without_repeats(pieces: Sequence[Case]) -> Sequence[Case]:
+    """The network hears no tone in a sentence that comes many times. A long reply's loops are counted without it."""
+    if len(pieces) < 2:
+        return pieces
+    return [Case(p.messages, " ".join(dict.fromkeys(map(str.strip, sentences(p.reply))))) for p in pieces]

@@ -18,7 +18,7 @@ from riley.errors import RileyError, suggest
 from riley.judges.cases import BUNDLED_LABELS, Labelled, read_labelled
 from riley.judges.folder import CONFIG_FILE, OWN_JUDGE, LocalJudgeConfig
 from riley.judges.local import LocalJudge
-from riley.judges.protocol import FLAGS, Judgement
+from riley.judges.protocol import FLAGS, Case, Judgement
 from riley.judges.reader import Reader, collate, encode
 from riley.progress import note
 from riley.runs import is_done, locked, write_recipe
@@ -32,7 +32,7 @@ ENCODER = "cross-encoder/nli-deberta-v3-xsmall"
 COMMENTS = 4000
 # Beside labelled replies, this many of the corpus's are enough. More would teach the gate to know its writer.
 WRITTEN_BESIDE_LABELS = 3000
-LAST_LESSONS, LAST_RATE = 1500, 0.4
+LAST_LESSONS, LAST_RATE = 1000, 0.2
 SPOILT_SHARE = 0.35
 AGREEMENT_FILE = "agreement.json"
 # Against one dial's. The gate is the hardest to learn, and a flag matters less than whether the reply is sound.
@@ -45,7 +45,7 @@ def train_judge(config: RunConfig, out: Path) -> Path:
     labelled = _labelled(config, corpus)
     goemotions = settings.goemotions if _maps_goemotions(config) else None
     rounds = _rounds(config, corpus, labelled, goemotions)
-    last = _last_round(config, corpus, labelled)
+    last = _last_round(config, corpus, rounds)
     source = BaseSource(settings.encoder or ENCODER, role="encoder").pinned()
     recipe = {
         "data": digest([[asdict(lesson) for lesson in part] for part in (*rounds, last)]),
@@ -117,15 +117,19 @@ def _rounds(
     return rounds
 
 
-def _last_round(config: RunConfig, corpus: Sequence[Dialogue], labelled: Sequence[Labelled]) -> list[Lesson]:
+def _last_round(config: RunConfig, corpus: Sequence[Dialogue], rounds: Sequence[Sequence[Lesson]]) -> list[Lesson]:
     """Most labelled replies are faulty, and share their message's mood. A judge that ends on them expects both."""
     random, written = Random(config.seed), lessons.from_corpus([d for d in corpus if d.split == "train"], config.dials)
-    if not (own := [lessons.from_label(row) for row in labelled if row.split == "train"]):
+    if not (own := [lesson for lesson in rounds[0] if lesson.is_labelled]):
         return []
     plain = [lesson for lesson in written if not any(lesson.emotions.values())]
-    drawn = (lesson for part in (own, written, plain) for lesson in random.sample(part, min(len(part), LAST_LESSONS)))
+    # With no text that answers nothing, it would learn to pass over whichever text comes first.
+    alone = [lesson for part in rounds for lesson in part if not lesson.case.messages]
+    alone += [Lesson(Case([], lesson.case.reply), lesson.emotions) for lesson in written[::5]]
+    sizes = ((own, 2.5), (written, 0.8), (plain, 1.2), (alone, 1.8))
+    drawn = (lesson for part, size in sizes for lesson in random.sample(part, min(len(part), int(size * LAST_LESSONS))))
     count = min(len(written), LAST_LESSONS) // 2
-    return [*drawn, *lessons.spoilt(written, config.dials, count, random), *lessons.unmoved(written, count, random)]
+    return [*drawn, *lessons.spoilt(written, config.dials, count, random), *lessons.unmoved(written, 3 * count, random)]
 
 
 def _fit(
