@@ -7,6 +7,8 @@ grpo:
   max_steps: 20
   eval_conversations: 16
 eval:
+  # All but `turns`, which would add minutes.
+  tasks: [axbench, intensity, composition, clustering, wording, risk, capability, refusal, persona]
   conversations: 10
   selection_conversations: 6
   judged_conversations: 2
